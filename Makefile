@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+CHAPTERS ?=
+
+.PHONY: reproduce test test-slow test-kernel lab rebuild notebooks figures benchmark
+
+reproduce: $(READY)  ## run the chapters at the quick size, into reproduced/
+	$(BIN)/mnlnb reproduce $(CHAPTERS)
+
+test: $(READY)  ## lint, types, unit tests, and every stored notebook output
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+	$(BIN)/pytest --nbval notebooks
+
+test-slow: $(READY)  ## the long statistical tests, and the quick ones with no compiler
+	$(BIN)/pytest -m slow
+	NUMBA_DISABLE_JIT=1 $(BIN)/pytest
+
+test-kernel: $(READY)  ## the stored outputs again, under another BLAS kernel (x86-64)
+	OPENBLAS_CORETYPE=Nehalem $(BIN)/pytest --nbval notebooks
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks
+
+rebuild: notebooks figures  ## everything that is generated and committed
+
+notebooks: $(READY)
+	rm -rf build/quick
+	$(BIN)/mnlnb reproduce $(CHAPTERS) --out build/quick
+	cp build/quick/*.ipynb notebooks/
+
+figures: $(READY)
+	rm -rf build/full
+	$(BIN)/mnlnb reproduce $(CHAPTERS) --full --out build/full
+	cp build/full/figures/* figures/
+
+benchmark: $(READY)  ## rewrites benchmarks/results/, which the chapters read
+	$(BIN)/python -m benchmarks
+
+$(READY): requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@

@@ -1,0 +1,1 @@
+"""Speed beside baselines. Run `python -m benchmarks [TABLE...]` from the checkout."""

@@ -1,0 +1,27 @@
+"""Measure the named tables, or all of them, on one thread, and rewrite results/."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
+from threadpoolctl import threadpool_limits
+
+from benchmarks import agents, growth
+
+TABLES = {
+    "against_numpy": agents.against_numpy,
+    "agents": agents.each_agent,
+    "episode_cost": growth.episode_cost,
+    "estimator_cost": growth.estimator_cost,
+}
+
+if unknown := set(sys.argv[1:]) - set(TABLES):
+    sys.exit(f"unknown table {', '.join(unknown)}; the tables are {', '.join(TABLES)}")
+for name in sys.argv[1:] or TABLES:
+    with threadpool_limits(1):
+        table = pd.DataFrame(TABLES[name]())
+    table.to_csv(
+        Path(__file__).parent / "results" / f"{name}.csv", index=False, float_format="%.4g"
+    )
+    print(name, table.to_string(index=False, float_format="{:.4g}".format), sep="\n", flush=True)

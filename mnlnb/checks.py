@@ -1,0 +1,98 @@
+"""Input checks. Compiled code does not check bounds, so everything passes through here first."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]  # of floats
+Indices = NDArray[np.int64]
+Shape = tuple[int | str, ...]  # a number fixes an axis; a name such as "d" leaves it free
+
+LARGEST_ENTRY = 1e100  # squares and their sums must not overflow
+LARGEST_ARRAY = 2 * 2**30  # bytes
+
+
+def shaped(name: str, value: ArrayLike, shape: Shape | None, kinds: str, what: str) -> NDArray[Any]:
+    """`value` as an array whose shape fits and whose dtype is of one of NumPy's `kinds`."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.dtype.kind not in kinds and array.size:
+        raise ValueError(f"{name} must hold {what}, not {array.dtype}")
+    if shape is None or array.shape == shape:
+        return array
+    if array.ndim != len(shape) or any(
+        want != got for want, got in zip(shape, array.shape, strict=True) if isinstance(want, int)
+    ):
+        wanted = ", ".join(map(str, shape)) + "," * (len(shape) == 1)
+        raise ValueError(f"{name} must have shape ({wanted}), not {array.shape}")
+    return array
+
+
+def refuse_where(name: str, array: NDArray[Any], bad: NDArray[np.bool_], rule: str) -> None:
+    """Raise on the first entry of `array` that is marked `bad`."""
+    if bad.any():
+        where = [int(i) for i in np.unravel_index(bad.argmax(), bad.shape)]
+        raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but {rule}")
+
+
+def floats(name: str, value: ArrayLike, shape: Shape | None = None) -> Array:
+    """A C-ordered array of finite floats."""
+    array = shaped(name, value, shape, "fiub", "real numbers").astype(float, order="C", copy=False)
+    # argmax and argmin both stop at a NaN, and neither makes a temporary array.
+    if array.size and not (
+        array.item(array.argmax()) <= LARGEST_ENTRY and array.item(array.argmin()) >= -LARGEST_ENTRY
+    ):
+        rule = f"must be finite (no NaN) and at most {LARGEST_ENTRY:g} in size"
+        refuse_where(name, array, ~(np.abs(array) <= LARGEST_ENTRY), rule)
+    return array
+
+
+def unit_interval(name: str, value: ArrayLike, shape: Shape | None = None) -> Array:
+    """An array of floats in [0, 1]."""
+    array = floats(name, value, shape)
+    refuse_where(name, array, (array < 0) | (array > 1), "must lie in [0, 1]")
+    return array
+
+
+def indices(name: str, value: ArrayLike, shape: Shape, limit: int) -> Indices:
+    """A C-ordered array of integers in [0, limit)."""
+    array = shaped(name, value, shape, "iub", "integers").astype(np.int64, order="C", copy=False)
+    unsigned = array.view(np.uint64)  # negatives wrap round, so one comparison tests both ends
+    if array.size and unsigned.item(unsigned.argmax()) >= limit:
+        refuse_where(name, array, unsigned >= limit, f"must lie in 0..{limit - 1}")
+    return array
+
+
+def integer(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False, or_inf: bool = False) -> float:
+    number = float(value) if isinstance(value, (float, numbers.Real)) else math.nan
+    if 0 < number <= LARGEST_ENTRY or (or_zero and number == 0) or (or_inf and number == math.inf):
+        return number
+    sign = "non-negative" if or_zero else "positive"
+    raise ValueError(f"{name} must be a {sign} number up to {LARGEST_ENTRY:g}, not {value!r}")
+
+
+def probability(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+    return float(value)
+
+
+def fits_in_memory(name: str, *shape: int) -> None:
+    """Refuse an array of floats before it is allocated."""
+    size = 8 * math.prod(shape)
+    if size > LARGEST_ARRAY:
+        raise ValueError(
+            f"{name} of shape {shape} would take {size // 2**20:,} MiB, "
+            f"past the limit of {LARGEST_ARRAY // 2**20:,} MiB for one array"
+        )

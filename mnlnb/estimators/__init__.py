@@ -1,0 +1,1 @@
+"""Estimators of theta: the MLE and its confidence sets, and online mirror descent."""

@@ -1,0 +1,79 @@
+"""Online mirror descent as an estimator: each sample is used once and then forgotten."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnlnb import checks, kernels
+from mnlnb.checks import Array
+from mnlnb.estimators.newton import minimise
+from mnlnb.model import Likelihood, one_sample
+
+
+def project(point: ArrayLike, matrix: ArrayLike, bound: float) -> Array:
+    """The point of the ball nearest to `point` in the norm of a positive definite matrix."""
+    x = checks.floats("point", point, ("d",)).copy()
+    metric, bound = checks.floats("matrix", matrix, 2 * x.shape), checks.positive("bound", bound)
+    try:
+        factor = np.linalg.cholesky((metric + metric.T) / 2).T.copy()
+    except np.linalg.LinAlgError:
+        raise ValueError("matrix must be positive definite") from None
+    if np.linalg.norm(x) > bound:
+        kernels.project(factor, x, bound)
+    return x
+
+
+class MirrorDescent:
+    """State and settings of an estimator that starts at theta = 0 and Hessian ridge * I."""
+
+    def __init__(self, dim: int, bound: float, ridge: float = 1.0, step: float = 1.0) -> None:
+        self.dim = checks.integer("dim", dim)
+        self.bound = checks.positive("bound", bound, or_inf=True)
+        self.ridge, self.step = checks.positive("ridge", ridge), checks.positive("step", step)
+        checks.fits_in_memory("the Hessian", dim, dim)
+        self._theta, self._factor = np.zeros(dim), np.sqrt(self.ridge) * np.eye(dim)
+
+    @property
+    def theta(self) -> Array:
+        return self._theta.copy()
+
+    @property
+    def hessian(self) -> Array:
+        """ridge * I plus each sample's curvature at the estimate that followed it."""
+        return self._factor.T @ self._factor
+
+
+class OMD(MirrorDescent):
+    """The talk's one-pass estimator: a Newton-like step, the true projection, and a look-ahead.
+
+    A sample costs O(U d^2), or O(d^3) when it pushes theta out of the ball.
+    `bound=np.inf` never projects.
+    """
+
+    def update(self, features: ArrayLike, outcome: int) -> None:
+        """Learn from one sample: features (U, d), and the row that happened."""
+        phi = checks.floats("features", features, ("U", self.dim))
+        seen = checks.indices("outcome", outcome, (), len(phi))
+        self._learn(phi[None], np.zeros((1, len(phi))), seen[None])
+
+    def update_many(
+        self, features: ArrayLike, outcomes: ArrayLike, mask: ArrayLike | None = None
+    ) -> None:
+        """`update` on each of n samples in turn: features (n, U, d), outcomes (n,), mask (n, U)."""
+        data = Likelihood(checks.floats("features", features, ("n", "U", self.dim)), outcomes, mask)
+        self._learn(data.features, data.offsets, data.counts.argmax(axis=1))
+
+    def _learn(self, features: Array, offsets: Array, outcomes: checks.Indices) -> None:
+        state, order = (self._theta[None], self._factor[None]), np.arange(len(outcomes))
+        kernels.omd_steps(*state, features, offsets, order, outcomes, self.step, self.bound)
+
+
+class ImplicitOMD(MirrorDescent):
+    """OMD on the loss itself and not its expansion, so each sample needs an inner solver."""
+
+    def update(self, features: ArrayLike, outcome: int) -> None:
+        """Learn from one sample: features (U, d), and the row that happened."""
+        data = one_sample(checks.floats("features", features, ("U", self.dim)), outcome)
+        penalty, now = self.hessian / self.step, self._theta
+        self._theta = minimise(data, penalty, now, centre=now, bound=self.bound)
+        for row in kernels.log_loss(self._theta, data.features, data.offsets, data.counts)[2]:
+            kernels.absorb(self._factor, row)

@@ -1,0 +1,1 @@
+"""Episodic MDPs with MNL transitions, and the agents that learn them."""

@@ -1,0 +1,93 @@
+"""Compiled planning, evaluation and simulation. Nothing here checks input.
+
+`p` is (H, S, A, U), or (1, S, A, U) when every stage has the same; so is `bonus`, less its U.
+Padding has successor -1 and probability 0.
+"""
+
+import numpy as np
+
+from mnlnb.checks import Array, Indices
+from mnlnb.kernels import compiled, inlined
+
+TIE = 1e-9  # values this close are equal, so that rounding never chooses the action
+
+
+@inlined
+def expectation(p: Array, successors: Indices, values: Array) -> float:
+    total = 0.0
+    for i in range(len(p)):
+        total += p[i] * values[successors[i]]
+    return total
+
+
+@inlined
+def choose(q: Array, draws: Array, policy: Indices, values: Array) -> None:
+    """For each state write max_a q, and the tied best action that its uniform draw picks."""
+    for s in range(len(q)):
+        best, ties = q[s, 0], 0
+        for a in range(q.shape[1]):
+            best = max(best, q[s, a])
+        for a in range(q.shape[1]):
+            ties += q[s, a] >= best - TIE
+        skip, action = int(draws[s] * ties), 0
+        for a in range(q.shape[1]):
+            skip -= q[s, a] >= best - TIE
+            action += skip >= 0
+        policy[s], values[s] = action, best
+
+
+@compiled
+def optimistic_induction(
+    p: Array, bonus: Array, successors: Indices, rewards: Array, draws: Array
+) -> tuple[Indices, Array]:
+    """Greedy policy (H, S) and values (H + 1, S) of Q = clip(r + p.V + bonus, 0, H)."""
+    horizon, states, actions = rewards.shape
+    policy, values = np.empty((horizon, states), np.int64), np.zeros((horizon + 1, states))
+    q = np.empty((states, actions))
+    for h in range(horizon - 1, -1, -1):
+        p_now, bonus_now, later = p[h % len(p)], bonus[h % len(bonus)], values[h + 1]
+        for s in range(states):
+            for a in range(actions):
+                total = rewards[h, s, a] + expectation(p_now[s, a], successors[s, a], later)
+                q[s, a] = min(max(total + bonus_now[s, a], 0.0), horizon)
+        choose(q, draws[h], policy[h], values[h])
+    return policy, values
+
+
+@compiled
+def evaluate(p: Array, successors: Indices, rewards: Array, policy: Indices, start: int) -> float:
+    horizon, states = policy.shape
+    values = np.zeros((horizon + 1, states))
+    for h in range(horizon - 1, -1, -1):
+        p_now, later = p[h % len(p)], values[h + 1]
+        for s in range(states):
+            a = policy[h, s]
+            values[h, s] = rewards[h, s, a] + expectation(p_now[s, a], successors[s, a], later)
+    return values[0, start]
+
+
+@compiled
+def rollout(
+    p: Array, successors: Indices, policy: Indices, start: int, draws: Array
+) -> tuple[Indices, Indices]:
+    states, actions = np.full(len(policy) + 1, start), np.empty(len(policy), np.int64)
+    for h in range(len(policy)):
+        actions[h] = policy[h, states[h]]
+        chances, left = p[h % len(p), states[h], actions[h]], draws[h]
+        for i in range(len(chances)):
+            if chances[i] > 0 and left >= 0:
+                states[h + 1] = successors[states[h], actions[h], i]
+                left -= chances[i]
+    return states, actions
+
+
+@compiled
+def locate(successors: Indices, states: Indices, actions: Indices) -> tuple[Indices, Indices]:
+    """Each step's pair s * A + a, and its outcome in the reachable set, or -1 if it has none."""
+    pairs, outcomes = np.empty(len(actions), np.int64), np.full(len(actions), -1)
+    for h in range(len(actions)):
+        pairs[h] = states[h] * successors.shape[1] + actions[h]
+        for i in range(successors.shape[2]):
+            if successors[states[h], actions[h], i] == states[h + 1]:
+                outcomes[h] = i
+    return pairs, outcomes

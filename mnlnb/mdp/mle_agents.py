@@ -1,0 +1,132 @@
+"""The two agents that refit the MLE: Hwang and Oh's UCRL-MNL, and the talk's Algorithm 1.
+
+Both keep the counts N(s, a, s'), which in a finite MDP give the MLE at a cost free of k.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnlnb import checks, kernels
+from mnlnb.checks import Array, Indices
+from mnlnb.estimators.confidence import LocalSet, anchored
+from mnlnb.estimators.newton import minimise
+from mnlnb.mdp.known import Known
+from mnlnb.mdp.optimism import OptimisticAgent, Schedule, as_columns, at, samples_before, theory_for
+from mnlnb.mdp.planning import backward_induction, plan_with_bonus
+from mnlnb.model import Likelihood
+from mnlnb.nonlinearity import kappa_floor
+
+
+class CountingAgent(OptimisticAgent):
+    """`data` holds one Likelihood for each theta, with a set for each pair s * A + a."""
+
+    def __init__(self, known: Known, radius: Schedule) -> None:
+        super().__init__(known, radius)
+        mask = known.mask.reshape(-1, known.outcomes)
+        empty = Likelihood.from_counts(known.features.reshape(*mask.shape, -1), 0 * mask, mask)
+        self._counts = np.zeros((known.parameters, *mask.shape))
+        self._empty = empty
+
+    def data(self, stage: int) -> Likelihood:
+        """What has been seen of the stage's theta."""
+        return self._empty.with_counts(self._counts[stage % len(self._counts)])
+
+    def _count(self, states: ArrayLike, actions: ArrayLike) -> list[tuple[int, int]]:
+        """Record an episode. Return (theta's number, pair) for the steps that could teach."""
+        pairs, outcomes = self.known.transitions(states, actions)
+        groups = np.arange(len(pairs)) % len(self._counts)
+        useful = self._empty.mask[pairs].sum(axis=1) > 1
+        np.add.at(self._counts, (groups, pairs, outcomes), useful)
+        self.episode += 1
+        return list(zip(groups[useful].tolist(), pairs[useful].tolist(), strict=True))
+
+
+class UCRLMNL(CountingAgent):
+    """The MLE with the bonus 2 H radius max_i |phi_i| in the inverse Gram matrix (recalled).
+
+    A set with no zero feature is shifted to have one, as the analysis needs.
+    """
+
+    def __init__(self, known: Known, radius: Schedule, ridge: float = 1.0) -> None:
+        super().__init__(known, radius)
+        self._penalty = checks.positive("ridge", ridge) * np.eye(known.dim)
+        features = anchored(known.features, known.mask)
+        self._rows = features.reshape(-1, known.outcomes, known.dim)
+        self._columns = as_columns(features)
+        self._thetas = np.zeros((known.parameters, known.dim))
+        self._factors = np.tile(np.sqrt(self._penalty), (known.parameters, 1, 1))
+
+    @classmethod
+    def from_theory(cls, known: Known, delta: float = 0.05) -> "UCRLMNL":
+        """The proved radius, which grows as 1/kappa."""
+        theory = theory_for(known, anchored(known.features, known.mask), delta)
+        kappa = kappa_floor(known.features, known.bound, known.mask)
+        agent = cls(known, lambda k: theory.kappa_radius(samples_before(known, k), kappa))
+        agent.constants = "theory"
+        return agent
+
+    @property
+    def theta(self) -> Array:
+        """The estimates, (H, d), or (1, d) when theta is shared."""
+        return self._thetas.copy()
+
+    def plan(self, rng: np.random.Generator) -> Indices:
+        known = self.known
+        p, _, norms = kernels.forecast(self._thetas, self._factors, self._columns, known.offsets)
+        bonus = 2 * known.horizon * self.radius * norms.max(axis=-1)
+        policy, self.values = plan_with_bonus(known, p, bonus, rng)
+        return policy
+
+    def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
+        steps = self._count(states, actions)
+        for g, pair in steps:
+            for row in self._rows[pair].copy():
+                kernels.absorb(self._factors[g], row)
+        for g in {g for g, _ in steps}:
+            self._thetas[g] = minimise(self.data(g), self._penalty, self._thetas[g])
+
+
+class LocalUCB(CountingAgent):
+    """The talk's Algorithm 1: Q maximises p(theta).V over the local confidence set.
+
+    That is one non-convex problem for each stage, state and action, so keep to small MDPs.
+    A local solver may miss the maximum, so even the theory constants do not prove optimism.
+    """
+
+    def __init__(self, known: Known, radius: Schedule, ridge: Schedule = 1.0) -> None:
+        super().__init__(known, radius)
+        self._ridge = ridge
+        checks.positive("ridge", at(ridge, 1))
+
+    @classmethod
+    def from_theory(cls, known: Known, delta: float = 0.05) -> "LocalUCB":
+        theory = theory_for(known, known.features, delta)
+        agent = cls(
+            known,
+            lambda k: theory.local_radius(samples_before(known, k) + 1),
+            lambda k: theory.local_ridge(samples_before(known, k) + 1),
+        )
+        agent.constants = "theory"
+        return agent
+
+    def confidence_set(self, stage: int) -> LocalSet:
+        ridge = at(self._ridge, self.episode)
+        return LocalSet(self.data(stage), self.known.bound, ridge=ridge, radius=self.radius)
+
+    def plan(self, rng: np.random.Generator) -> Indices:
+        known = self.known
+        sets = [self.confidence_set(g) for g in range(known.parameters)]
+
+        def best_case(h: int, values: Array) -> Array:
+            later = values[known.successors[..., 0]]
+            for s, a in np.argwhere(known.mask.sum(axis=-1) > 1):
+                real = known.mask[s, a]
+                options = known.features[s, a, real], values[known.successors[s, a, real]]
+                later[s, a] = sets[h % len(sets)].maximise(*options)[0]
+            return later
+
+        policy, self.values = backward_induction(known, best_case, rng)
+        return policy
+
+    def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
+        self._count(states, actions)

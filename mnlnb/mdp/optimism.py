@@ -1,0 +1,49 @@
+"""What the optimistic agents share: a radius that may change with the episode, and its theory."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mnlnb import checks
+from mnlnb.checks import Array
+from mnlnb.estimators.theory import Theory, feature_scale
+from mnlnb.mdp.known import Known
+
+Schedule = float | Callable[[int], float]  # a number, or a function of the episode k = 1, 2, ...
+
+
+class OptimisticAgent:
+    """`values` (H + 1, S) is the last plan's optimistic V. `constants` is "tuned" or "theory"."""
+
+    def __init__(self, known: Known, radius: Schedule) -> None:
+        if not isinstance(known, Known):
+            raise ValueError(f"known must be an MDP's `.known`, not {type(known).__name__}")
+        checks.fits_in_memory("the agent's matrices", known.parameters, known.dim, known.dim)
+        self.known, self._radius = known, radius
+        self.episode, self.constants = 1, "tuned"
+        self.values = np.zeros((known.horizon + 1, known.states))
+        _ = self.radius
+
+    @property
+    def radius(self) -> float:
+        """The radius for the coming episode."""
+        return checks.positive("radius", at(self._radius, self.episode), or_zero=True)
+
+
+def at(schedule: Schedule, k: int) -> float:
+    return schedule(k) if callable(schedule) else schedule
+
+
+def theory_for(known: Known, features: Array, delta: float) -> Theory:
+    scale = feature_scale(features)
+    return Theory(known.dim, known.bound, known.outcomes, delta, known.parameters, scale)
+
+
+def samples_before(known: Known, k: int) -> int:
+    """How many transitions each theta has had when episode k begins."""
+    return (k - 1) * known.horizon // known.parameters
+
+
+def as_columns(features: Array) -> Array:
+    """Features (S, A, U, d) in the layout that `kernels.forecast` reads."""
+    return np.ascontiguousarray(features.transpose(3, 2, 0, 1).reshape(features.shape[3], -1))

@@ -1,0 +1,78 @@
+"""A chapter's two files: the .py that is its source, and the .ipynb that is built from it."""
+
+import ast
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jupytext
+import nbformat
+import papermill
+from nbformat import NotebookNode
+
+KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One line of the parameters cell: `episodes = 2_000  # in a run; full: 10_000`."""
+
+    quick: Any
+    full: Any
+
+
+def read_source(source: Path) -> NotebookNode:
+    notebook = jupytext.read(source, fmt="py:percent")
+    notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL})
+    return notebook
+
+
+def parameters_of(source: Path) -> dict[str, Parameter]:
+    found = {}
+    for name, line in papermill.inspect_notebook(read_source(source)).items():
+        full = line["help"].partition("full:")[2].strip() or line["default"]
+        found[name] = Parameter(ast.literal_eval(line["default"]), ast.literal_eval(full))
+    return found
+
+
+def cell_lines(source: Path) -> list[int]:
+    """The line number of each cell's `# %%` marker."""
+    lines = source.read_text(encoding="utf-8").splitlines()
+    return [number for number, line in enumerate(lines, 1) if re.match(r"# %%(\s|$)", line)]
+
+
+def write_executed(notebook: NotebookNode, path: Path) -> None:
+    """Write it without times, random ids or split streams, so a rebuild gives the same bytes."""
+    notebook.metadata = nbformat.from_dict(
+        {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    )
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            merged: list[NotebookNode] = []
+            for output in cell.outputs:
+                if merged and "name" in output and merged[-1].get("name") == output.name:
+                    merged[-1].text += output.text
+                else:
+                    merged.append(output)
+            cell.outputs = merged
+    nbformat.write(notebook, path)
+
+
+def pair_faults(source: Path) -> list[str]:
+    """What nbval cannot see: a stored notebook that is missing, stale or was never run."""
+    stored = source.with_suffix(".ipynb")
+    if not stored.exists():
+        return [f"{stored.name} is missing"]
+    wanted, found = read_source(source).cells, nbformat.read(stored, 4).cells
+    faults = [f"{len(wanted)} cells became {len(found)}"] if len(wanted) != len(found) else []
+    for line, want, cell in zip(cell_lines(source), wanted, found, strict=False):
+        if any(want[key] != cell[key] for key in ("cell_type", "source")) or (
+            want.metadata.get("tags") != cell.metadata.get("tags")
+        ):
+            faults.append(f"the cell at line {line} differs")
+        elif cell.cell_type == "code" and cell.execution_count is None:
+            faults.append(f"the cell at line {line} never ran")
+    return [f"{stored.name}: {fault}" for fault in faults]

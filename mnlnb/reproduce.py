@@ -1,0 +1,121 @@
+"""Run chapters headlessly with papermill."""
+
+import ast
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import papermill
+from traitlets.config import Config
+
+from mnlnb.notebook_files import cell_lines, parameters_of, read_source, write_executed
+from mnlnb.shipped import FIGURES_VARIABLE, shipped
+
+
+class ChapterError(Exception):
+    """A cell failed. The message gives the chapter's file and line."""
+
+
+def find_chapters(names: Sequence[str]) -> list[Path]:
+    """Sources by number (4, 04), title (optimistic_q), both, or path. No names means all."""
+    sources = sorted(shipped("notebooks").glob("[0-9][0-9]_*.py"))
+    known: dict[str, Path] = {}
+    for source in sources:
+        number, title = source.stem.split("_", 1)
+        known |= dict.fromkeys((number, str(int(number)), title, source.stem, source.name), source)
+    chosen = []
+    for name in names:
+        if name.endswith(".py") and Path(name).is_file():
+            chosen.append(Path(name))
+        elif name.lower() in known:
+            chosen.append(known[name.lower()])
+        else:
+            listing = ", ".join(source.stem for source in sources)
+            raise ValueError(f"unknown chapter {name!r}; the chapters are {listing}")
+    return list(dict.fromkeys(chosen)) or sources
+
+
+def choose_parameters(
+    sources: Sequence[Path], full: bool, given: Mapping[str, str], jobs: int | None = None
+) -> dict[Path, dict[str, Any]]:
+    """What to pass to each chapter. A given parameter goes to every chapter that has it.
+
+    Papermill would only warn of a misspelt name and run the defaults, so names are checked here.
+    """
+    declared = {source: parameters_of(source) for source in sources}
+    names = sorted({name for parameters in declared.values() for name in parameters})
+    for name in given:
+        if name not in names:
+            raise ValueError(
+                f"unknown parameter {name!r}; the chosen chapters take {', '.join(names)}"
+            )
+    texts = {**given} if jobs is None else {"jobs": str(jobs), **given}
+    return {
+        source: {
+            name: _parse(name, texts[name], parameter.quick) if name in texts else parameter.full
+            for name, parameter in parameters.items()
+            if name in texts or (full and parameter.full != parameter.quick)
+        }
+        for source, parameters in declared.items()
+    }
+
+
+def _parse(name: str, text: str, default: Any) -> Any:
+    """Read `text` as a value of the default's type."""
+    if isinstance(default, str):
+        return text
+    try:
+        value = ast.literal_eval(text.capitalize() if isinstance(default, bool) else text)
+    except (ValueError, SyntaxError):
+        value = None
+    if type(default) is int and type(value) is float and value.is_integer():
+        value = int(value)
+    elif (type(default), type(value)) in ((float, int), (list, tuple)):
+        value = type(default)(value)
+    if type(value) is not type(default):
+        raise ValueError(f"parameter {name!r} takes a value like {default!r}, not {text!r}")
+    return value
+
+
+def execute(source: Path, parameters: dict[str, Any], out: Path) -> list[Path]:
+    """Write out/NAME.ipynb and out/figures/*, and return the figures. A failure writes nothing."""
+    (out / "figures").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".running-") as scratch:
+        settings = {FIGURES_VARIABLE: os.path.abspath(scratch), "TQDM_DISABLE": "1"}
+        try:
+            with patch.dict(os.environ, settings):
+                os.environ.pop("MPLBACKEND", None)  # the kernel's own backend embeds figures
+                notebook = papermill.execute_notebook(
+                    read_source(source),
+                    None,
+                    parameters,
+                    kernel_name="python3",
+                    progress_bar=sys.stderr.isatty(),
+                    config=Config(KernelManager={"transport_encryption": "auto"}),
+                )
+        except papermill.PapermillExecutionError as error:
+            raise ChapterError(_locate(source, error, bool(parameters))) from None
+        except RuntimeError as error:  # the kernel died, or never started
+            raise ChapterError(f"chapter {source.stem} failed: {error}") from None
+        figures = sorted(Path(scratch).iterdir())
+        write_executed(notebook, Path(scratch, "executed"))
+        Path(scratch, "executed").replace(out / f"{source.stem}.ipynb")
+        return [figure.replace(out / "figures" / figure.name) for figure in figures]
+
+
+def _locate(source: Path, error: papermill.PapermillExecutionError, injected: bool) -> str:
+    cells = read_source(source).cells[: error.cell_index]
+    shift = injected and any("parameters" in cell.metadata.get("tags", ()) for cell in cells)
+    trace = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(error.traceback))
+    inside = re.search(r"Cell In\[\d+\], line (\d+)", trace)
+    line = cell_lines(source)[error.cell_index - shift] + (int(inside[1]) if inside else 1)
+    text = source.read_text(encoding="utf-8").splitlines()[line - 1].strip()
+    return (
+        f"chapter {source.stem} failed at line {line} of {source}\n"
+        f"    {text}\n{error.ename}: {error.evalue}"
+    )
