@@ -1,0 +1,699 @@
+# %% [markdown]
+# # 00. Introduction: learning to act in an unknown world
+#
+# An agent is put into a world whose rules it does not know. Whatever it does is both an attempt to
+# earn reward and an experiment that reveals a little of the rules. How much reward must it give up
+# in order to learn, and how much computation does the learning take?
+#
+# This book works through the answers in Peng Zhao's talk *Provable Efficiency in Online RL:
+# Function Approximation and RLHF* (National University of Singapore, 29 April 2025), where RL is
+# reinforcement learning and RLHF is RL from human feedback. **The book is an independent
+# companion. The authors of the talk and of its papers have not written, reviewed or endorsed it**,
+# and its mistakes are its own. We worked from a transcript of the slides made by optical character
+# recognition, so when we point out a slip, the slip may well be the transcript's.
+#
+# We say where each formula comes from: it is from the **talk**, checked in a **paper**,
+# **recalled** from the literature without a check against its source, or **derived** here. A run
+# uses either **theory** constants, for which a guarantee is proved, or **tuned** ones, for which
+# none is.
+#
+# This chapter sets up the problem. It needs conditional expectation, least squares and a little
+# NumPy. To see an agent learn first, run the next two cells and go to "A one-minute tour".
+
+# %% tags=["parameters"]
+episodes = 2_000  # episodes in a run; full: 10_000
+seeds = 8  # repetitions of each experiment; full: 20
+samples = 4_000  # transitions from which a model is fitted; full: 10_000
+jobs = -1  # processes; -1 is one for each core
+
+# %%
+from functools import partial
+from itertools import product
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+import mnlnb
+from mnlnb import plots
+from mnlnb.chapter import show, use_style
+
+use_style()
+# Statistical findings are asserted only when the runs are large enough to show them.
+enough_data = episodes >= 2_000 and seeds >= 8 and samples >= 4_000
+
+# %% [markdown]
+# ## The smallest example
+#
+# You stand at the foot of a wall and have three moves. On the *ground* you may *rest*, which pays
+# $0.2$, or *climb*, which pays nothing and takes you to the *top* with probability $1/2$. Once on
+# top you stay there, and every move pays $1$. What should you do?
+#
+# Think about the last move first. Climbing is then pointless, so the ground is worth $0.2$ and the
+# top is worth $1$. With two moves left, resting is worth $0.2 + 0.2$, and climbing is worth the
+# average of $0.2$ and $1$. Each row of this table follows from the row above it in the same way.
+#
+# | Moves left | Rest | Climb | Worth of the ground | Worth of the top |
+# |---|---|---|---|---|
+# | 1 | $0.2$ | $0$ | $0.2$ | $1$ |
+# | 2 | $0.2 + 0.2 = 0.4$ | $(0.2 + 1)/2 = 0.6$ | $0.6$ | $2$ |
+# | 3 | $0.2 + 0.6 = 0.8$ | $(0.6 + 2)/2 = 1.3$ | $1.3$ | $3$ |
+#
+# So you should climb, climb again if you fell, and rest on the last move. Notice that the best
+# action depends on the time left as well as on where you are.
+#
+# ## Episodic Markov decision processes
+#
+# The wall is a *Markov decision process* (MDP). In general there are $S$ states, $A$ actions and
+# $H$ stages, and $H$ is called the *horizon*. At stage $h$, action $a$ in state $s$ pays
+# $r_h(s,a) \in [0,1]$ and leads to state $s'$ with probability $P_h(s' \mid s,a)$, whatever
+# happened earlier. A *policy* $\pi$ names an action $\pi_h(s)$ for every stage and state.
+#
+# The talk's protocol has $K$ *episodes*. In episode $k = 1, \dots, K$:
+#
+# 1. The agent chooses a policy $\pi_k$, using all that it saw in earlier episodes.
+# 2. It is placed in the start state $s_1$, which in this book is always the same.
+# 3. For $h = 1, \dots, H$ it takes $a_h = \pi_{k,h}(s_h)$, is paid $r_h(s_h,a_h)$, and sees
+#    $s_{h+1}$ drawn from $P_h(\cdot \mid s_h,a_h)$.
+#
+# As in the talk, the agent knows the rewards but not the transition probabilities. Stages count
+# from 1 in the mathematics and from 0 in the code.
+#
+# ### Values and the Bellman equations
+#
+# The *value* of a policy is the reward that it expects from stage $h$ onwards (talk):
+#
+# $$
+# V_h^\pi(s) = \mathbb{E}_\pi \left[ \sum_{t=h}^{H} r_t(s_t,a_t) \mid s_h = s \right],
+# \qquad V_{H+1}^\pi = 0. \tag{0.1}
+# $$
+#
+# Let $Q_h^\pi(s,a)$ be the same expectation when the first action is $a$ and $\pi$ is followed
+# afterwards. For any function $V$ of the state, write
+# $(P_h V)(s,a) = \sum_{s'} P_h(s' \mid s,a) V(s')$ for its expectation one step later.
+#
+# Split off the first term of the sum in (0.1), which is $r_h(s,a)$, and condition the rest on the
+# next state $s'$. Given $s'$ the future does not depend on how we got there, so the rest has
+# expectation $V_{h+1}^\pi(s')$. Averaging over $s'$ gives the *Bellman equations* (talk):
+#
+# $$
+# Q_h^\pi = r_h + P_h V_{h+1}^\pi, \qquad V_h^\pi(s) = Q_h^\pi(s, \pi_h(s)). \tag{0.2}
+# $$
+#
+# ### Backward induction
+#
+# There are $A^{SH}$ policies, far too many to try. Instead do what we did at the wall. Start from
+# $V_{H+1}^\star = 0$, and for $h = H, \dots, 1$ define
+#
+# $$
+# Q_h^\star = r_h + P_h V_{h+1}^\star, \qquad V_h^\star(s) = \max_a Q_h^\star(s,a), \qquad
+# \pi_h^\star(s) \in \arg\max_a Q_h^\star(s,a). \tag{0.3}
+# $$
+#
+# We claim that $V_h^\pi \le V_h^\star$ in every state and for every policy, with equality for
+# $\pi^\star$ (a standard fact, derived here). At stage $H+1$ both sides are zero. Suppose that the
+# claim holds at stage $h+1$. Probabilities are not negative, so
+# $P_h V_{h+1}^\pi \le P_h V_{h+1}^\star$, and then
+#
+# $$
+# V_h^\pi(s) = Q_h^\pi(s,\pi_h(s)) \le Q_h^\star(s,\pi_h(s)) \le \max_a Q_h^\star(s,a)
+# = V_h^\star(s).
+# $$
+#
+# For $\pi^\star$ the first inequality is an equality by the induction hypothesis, and the second
+# by the choice of action. That proves the claim. Choosing actions at random cannot do better,
+# because an average over actions is at most their maximum.
+
+
+# %%
+def plan(P, r):
+    """The best policy (H, S) and its values (H + 1, S), from P (H, S, A, S) and r (H, S, A)."""
+    H, S, _ = r.shape
+    policy, V = np.zeros((H, S), int), np.zeros((H + 1, S))
+    for h in reversed(range(H)):
+        Q = r[h] + P[h] @ V[h + 1]  # (0.3)
+        policy[h], V[h] = Q.argmax(axis=1), Q.max(axis=1)
+    return policy, V
+
+
+def evaluate(P, r, policy):
+    """The value of a policy at the first stage, for each state."""
+    V = np.zeros(r.shape[1])
+    for h in reversed(range(len(r))):
+        V = (r[h] + P[h] @ V)[np.arange(len(V)), policy[h]]  # (0.2)
+    return V
+
+
+# %% [markdown]
+# In the code for the wall, state 0 is the ground and action 0 is to rest. The wall has only
+# $2^6$ policies, so we can check the induction both against our table and against all of them.
+
+# %%
+wall_P = np.tile([[[1, 0], [0.5, 0.5]], [[0, 1], [0, 1]]], (3, 1, 1, 1))
+wall_r = np.tile([[0.2, 0], [1, 1]], (3, 1, 1))
+wall_policy, wall_V = plan(wall_P, wall_r)
+assert_allclose(wall_V, [[1.3, 3], [0.6, 2], [0.2, 1], [0, 0]])
+
+every_policy = np.reshape(list(product(range(2), repeat=6)), (-1, 3, 2))
+assert_allclose(max(evaluate(wall_P, wall_r, each)[0] for each in every_policy), wall_V[0, 0])
+print("on the ground:", ", ".join(["rest", "climb"][a] for a in wall_policy[:, 0]))
+print(f"value: {wall_V[0, 0]:.2f}")
+
+# %% [markdown]
+# The library's `MDP` does not store $S$ probabilities for each state and action. It lists the few
+# states that can follow, the `successors`, and gives a probability to each. Spread out into a full
+# table, its problems must give the same answers under our two functions as under its own.
+
+
+# %%
+def full_table(mdp):
+    """P with shape (H, S, A, S)."""
+    is_successor = mdp.known.successors[..., None] == np.arange(mdp.known.states)
+    return np.einsum("hsau,saut->hsat", mdp.probabilities, is_successor)
+
+
+rng = np.random.default_rng(0)
+for mdp in mnlnb.river_swim(), mnlnb.ladder(), mnlnb.random_mdp(20, 3):
+    P, r = full_table(mdp), mdp.known.rewards
+    assert_allclose(plan(P, r)[1], mdp.optimal_values)
+    for policy in rng.integers(mdp.known.actions, size=(20, *r.shape[:2])):
+        assert_allclose(evaluate(P, r, policy)[0], mdp.value(policy))
+    print(f"{mdp}: optimal value {mdp.optimal_value:.3f}")
+
+# %% [markdown]
+# The letters $U$, $d$ and $B$ in this output belong to the transition model, which we meet below.
+#
+# ### Erratum: the value is a maximum
+#
+# In both of the talk's algorithms the transcript has $V(s) = \arg\max_a Q(s,a)$. It should be
+# $\max$, as in (0.3): the $\arg\max$ is an action, and the value is an amount of reward. The
+# meaning is plain enough to a reader, but NumPy will happily add the number of an action to a
+# reward. Taken literally, the formula never leaves the ground.
+
+# %%
+literal_policy, V = np.zeros((3, 2), int), np.zeros(2)
+for h in reversed(range(3)):
+    literal_policy[h] = V = (wall_r[h] + wall_P[h] @ V).argmax(axis=1)
+literal_value = evaluate(wall_P, wall_r, literal_policy)[0]
+assert not literal_policy[:, 0].any() and literal_value < wall_V[0, 0]
+print(f"with argmax the policy earns {literal_value:.2f}; with max it earns {wall_V[0, 0]:.2f}")
+
+# %% [markdown]
+# ## Regret
+#
+# An agent that does not know $P$ cannot run (0.3), and will play some poor policies while it
+# learns. Its *regret* is all the expected reward that it loses by doing so (talk):
+#
+# $$
+# \mathrm{Regret}_K = \sum_{k=1}^{K} \left( V_1^\star(s_1) - V_1^{\pi_k}(s_1) \right). \tag{0.4}
+# $$
+#
+# Each term lies between $0$ and $H$. An agent that is stuck on a poor policy has regret
+# proportional to $K$. If the regret grows only like $\sqrt{K}$, the average loss in an episode
+# falls like $1/\sqrt{K}$, and the agent is learning.
+#
+# It is tempting to replace $V_1^{\pi_k}(s_1)$ by the reward that episode $k$ happened to collect.
+# That has the right mean, but it adds $K$ uncorrelated errors, whose sum is of order $\sqrt{K}$:
+# the very order that we hope to measure. Here is the *optimal* policy of a small problem, scored
+# in both ways over several runs.
+
+# %%
+river = mnlnb.river_swim()
+exact, sampled = np.zeros((2, seeds, episodes))
+stages = np.arange(river.known.horizon)
+for seed in range(seeds):
+    rng = np.random.default_rng(seed)
+    for k in range(episodes):
+        states, actions, exact[seed, k] = river.play(river.optimal_policy, rng)
+        collected = river.known.rewards[stages, states[:-1], actions].sum()
+        sampled[seed, k] = river.optimal_value - collected
+
+assert_allclose(exact, 0, atol=1e-9)
+totals = sampled.sum(axis=1)
+print(f"exact regret: {abs(exact).sum():.1f} in every run")
+print(f"regret from sampled rewards: between {totals.min():.1f} and {totals.max():.1f}")
+if enough_data:
+    assert totals.min() < 0 < totals.max() and totals.std() > np.sqrt(episodes)
+
+# %% [markdown]
+# By luck alone, the sampled score makes a perfect agent look worse than perfect in some runs and
+# better than perfect in others. As experimenters we know $P$, even though the agent does not, so
+# **every regret in this book is computed exactly**, by (0.2). It still varies between runs, since
+# the policies that an agent chooses depend on what it happened to see.
+#
+# ## Why tables fail
+#
+# The obvious way to learn $P$ is to keep a table of counts for each stage, state and action. The
+# talk quotes the price from Jin and co-authors (2018), and we do not prove it here: without
+# further assumptions, for every algorithm there is an MDP on which the expected regret is
+#
+# $$
+# \Omega\left( \sqrt{S A H^3 K} \right). \tag{0.5}
+# $$
+#
+# Here $\Omega$ means "at least a constant times", for large enough $K$. Divide by $K$: to bring
+# the average loss in an episode down to $\varepsilon$ takes of the order of
+# $S A H^3 / \varepsilon^2$ episodes. The reason is that one row of a table says nothing about any
+# other row, so each must be visited many times. A screen of only a hundred black or white pixels
+# already has $S = 2^{100}$ states.
+#
+# Since (0.5) holds for every algorithm, cleverness cannot remove $S$. Only an assumption can: that
+# similar situations behave alike.
+#
+# ## Three models of a transition
+#
+# Suppose that each possible transition comes with a known vector of *features*
+# $\phi(s' \mid s,a) \in \mathbb{R}^d$, perhaps from a trained network, and that the probabilities
+# depend on them through an unknown parameter $\theta_h^\star \in \mathbb{R}^d$ of length at most
+# $B$. Now every transition tells us something about the same $d$ numbers. The talk considers two
+# forms of this *function approximation*. A *linear mixture* MDP has
+#
+# $$
+# P_h(s' \mid s,a) = \phi(s' \mid s,a)^\top \theta_h^\star. \tag{0.6}
+# $$
+#
+# (Its relative, the *linear* MDP, has $P_h(s' \mid s,a) = \phi(s,a)^\top \mu^\star(s')$ for an
+# unknown function $\mu^\star$.) A *multinomial logit* (MNL) MDP, which the talk credits to Hwang
+# and Oh (2023), has a known set $\mathcal{S}_{s,a}$ of at most $U$ reachable states, and on it
+#
+# $$
+# P_h(s' \mid s,a) = \frac{\exp(\phi(s' \mid s,a)^\top \theta_h^\star)}
+# {\sum_{\tilde s \in \mathcal{S}_{s,a}} \exp(\phi(\tilde s \mid s,a)^\top \theta_h^\star)}.
+# \tag{0.7}
+# $$
+#
+# | Model | Unknowns in a stage | Always a distribution? | Regret, as the talk gives it |
+# |---|---|---|---|
+# | Table | up to $SA(S-1)$ | yes | $\Omega(\sqrt{SAH^3K})$ |
+# | Linear mixture | $d$ | no | $\tilde O(d H^{3/2} \sqrt{K})$ |
+# | MNL | $d$ | yes | $\tilde O(d H^2 \sqrt{K} + d^2 H^2/\kappa)$ |
+#
+# The symbol $\tilde O$ means "at most, up to constants and logarithms". The small number $\kappa$
+# measures how flat the function (0.7) can become, and chapter 01 is largely about it.
+#
+# ### What do features buy?
+#
+# We leave exploration aside and compare a table with the MNL model as estimators. Both get the
+# same transitions, from state-action pairs drawn uniformly, and both know the reachable sets. The
+# table adds one to each count, so that it guesses uniformly where it has no data. The MNL model is
+# fitted by maximum likelihood with a small penalty, which chapter 02 explains. The error is the
+# *total variation distance*, half the sum of the absolute errors in the probabilities, averaged
+# over the pairs. To be fair to the table, we also try a world in which the features mean nothing.
+
+
+# %%
+def fitting_errors(states, world, seed):
+    mdp = mnlnb.random_mdp(states, 4, seed=seed, shared=True)
+    rng = np.random.default_rng([seed, 1])
+    phi = mdp.known.features.reshape(-1, mdp.known.outcomes, mdp.known.dim)
+    p = mdp.probabilities[0].reshape(phi.shape[:2])
+    if world == "features mean nothing":
+        p = rng.permuted(p, axis=1)
+    pairs = rng.integers(len(p), size=samples)
+    seen = rng.multinomial(1, p[pairs]).argmax(axis=1)
+    counts = np.ones(p.shape)
+    np.add.at(counts, (pairs, seen), 1)
+    fits = {
+        "table": counts / counts.sum(axis=1, keepdims=True),
+        "MNL": mnlnb.probabilities(mnlnb.fit_mle(phi[pairs], seen, ridge=1.0), phi),  # (0.7)
+    }
+    return [(world, name, seed, states, abs(q - p).sum(1).mean() / 2) for name, q in fits.items()]
+
+
+# %%
+sizes, worlds = [5, 20, 80, 320, 1280], ["the MNL model is true", "features mean nothing"]
+rows = [row for case in product(sizes, worlds, range(seeds)) for row in fitting_errors(*case)]
+errors = pd.DataFrame(rows, columns=["world", "model", "seed", "states", "error"])
+by_seed = errors.pivot(index=["world", "model", "seed"], columns="states", values="error")
+
+fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.6), sharey=True)
+for ax, world in zip(axes, worlds, strict=True):
+    plots.plot_band(ax, sizes, by_seed.loc[world, "table"], "table", color=plots.PINK, ls="--")
+    plots.plot_band(ax, sizes, by_seed.loc[world, "MNL"], "MNL (MLE)")
+    ax.set(xscale="log", yscale="log", xlabel="states $S$", title=f"When {world}")
+axes[0].set_ylabel("mean total variation distance")
+axes[0].legend()
+caption = (
+    f"Error after {samples:,} transitions of a random MDP with A = 4, U = 5 and d = 8. On the "
+    f"right each pair's probabilities are shuffled. Mean of {seeds} seeds, two standard errors."
+)
+show(fig, "00_tables", caption, errors)
+
+# %%
+mean_error = by_seed.groupby(["world", "model"]).mean()
+print(mean_error.round(3).to_string())
+if enough_data:
+    right, wrong = (mean_error.loc[world] for world in worlds)
+    assert right.loc["table", 1280] > 4 * right.loc["table", 5]
+    assert right.loc["MNL"].max() < 2 * right.loc["MNL"].min()
+    assert (right.loc["MNL"] < right.loc["table"]).all()
+    assert (wrong.loc["MNL"] > wrong.loc["table"]).all()
+
+# %% [markdown]
+# When the model is true, the table's error grows with the number of states and the MNL model's
+# hardly changes. When the features mean nothing, the table wins at every size. Function
+# approximation is a bet on the features, and the guarantees in this book assume that it is won.
+#
+# ### A linear model need not give probabilities
+#
+# Why not use the simpler model (0.6)? Probabilities must lie in the *simplex*: they are not
+# negative, and they sum to one. Model (0.7) obeys this for any features and any parameter, whereas
+# (0.6) does so only if the features and the parameter have been made to fit each other.
+#
+# Let a climber make an effort $x \in [-1,1]$ and then *fall*, *stay* or *rise*, with probabilities
+# proportional to $e^{-4x}$, $e$ and $e^{4x}$. This is (0.7) with features $(-x,0)$, $(0,1)$,
+# $(x,0)$ and $\theta^\star = (4,1)$. We give the linear model more freedom than that, an intercept
+# and a slope for each outcome, and fit it by least squares. We also fit it to the true
+# probabilities themselves, to see what it would do with unlimited data.
+
+
+# %%
+def effort_features(x):
+    return np.stack([np.c_[-x, 0 * x], np.c_[0 * x, 1 + 0 * x], np.c_[x, 0 * x]], axis=1)
+
+
+rng = np.random.default_rng(0)
+effort, grid = rng.uniform(-1, 1, samples), np.linspace(-1, 1, 101)
+moves = rng.multinomial(1, mnlnb.probabilities([4, 1], effort_features(effort)))
+truth = mnlnb.probabilities([4, 1], effort_features(grid))
+theta_hat = mnlnb.fit_mle(effort_features(effort), moves.argmax(axis=1), ridge=1.0)
+mnl_fit = mnlnb.probabilities(theta_hat, effort_features(grid))
+linear_fit = np.vander(grid, 2) @ np.polyfit(effort, moves, 1)  # (0.6)
+linear_limit = np.vander(grid, 2) @ np.polyfit(grid, truth, 1)
+
+assert_allclose(linear_fit.sum(axis=1), 1)
+assert linear_limit.min() < -0.1 and mnl_fit.min() > 0
+if enough_data:
+    assert linear_fit.min() < -0.1
+print(f"least probability, linear fit: {linear_fit.min():.2f}")
+print(f"least probability, linear fit with unlimited data: {linear_limit.min():.2f}")
+print(f"least probability, MNL fit: {mnl_fit.min():.4f}")
+
+# %%
+fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.7))
+corners = np.array([[0, 0], [0.5, np.sqrt(3) / 2], [1, 0]])
+curves = {"truth": truth, "MNL (MLE)": mnl_fit, "linear": linear_fit}
+looks = [{"color": plots.GREY, "lw": 5, "alpha": 0.4}, plots.style("MLE"), {"color": plots.ORANGE}]
+left.axhspan(0, 1, color="0.95")
+right.fill(*corners.T, facecolor="0.95", edgecolor="0.5")
+for (label, p), look in zip(curves.items(), looks, strict=True):
+    left.plot(grid, p[:, 2], label=label, **look)
+    right.plot(*(p @ corners).T, **look)
+for name, corner, lift in zip(["fall", "stay", "rise"], corners, [-0.08, 0.03, -0.08], strict=True):
+    right.text(corner[0], corner[1] + lift, name, ha="center")
+left.set(xlabel="effort $x$", ylabel="probability of rising")
+left.legend(loc="upper left", borderaxespad=1.5)
+right.set(aspect="equal", ylim=(-0.1, 0.97))
+right.axis("off")
+columns = ["fall", "stay", "rise"]
+frames = [pd.DataFrame(p, columns=columns).assign(x=grid, model=m) for m, p in curves.items()]
+caption = (
+    f"Fits to {samples:,} transitions, one seed. Valid probabilities are shaded. Right: all three "
+    "probabilities as x goes from -1 to 1; each corner of the triangle is a certain outcome."
+)
+show(fig, "00_simplex", caption, pd.concat(frames))
+
+# %% [markdown]
+# The linear fit sums to one, but it leaves the simplex at both ends, and more data will not bring
+# it back. That matters for planning. Our proof of backward induction used that probabilities are
+# not negative; with a negative one, making a state *better* makes an action look *worse*. This is
+# no fault in the theorems on linear mixtures, which assume that (0.6) is true. It shows how much
+# that assumption asks of the features.
+#
+# ### More general models
+#
+# One can go further, and assume only that the model or the value function lies in some given
+# class, such as a family of neural networks. The regret is then bounded by a measure of how hard
+# the class is to explore. The talk names three: the eluder dimension (Russo and Van Roy 2013; Jin
+# and co-authors 2021), the decision-estimation coefficient (Foster and co-authors 2021) and the
+# admissible Bellman characterisation (Chen and co-authors 2023). These theories say how many
+# episodes are enough, but, as the talk observes, they seldom come with an algorithm that can be
+# run efficiently. The MNL model is a step beyond linearity that is small enough to keep both
+# kinds of efficiency: its log-likelihood is concave, so fitting it is easy.
+#
+# ## The principle of optimism
+#
+# A *greedy* agent estimates the model and plans as if the estimate were true. If it wrongly comes
+# to believe that climbing is hopeless, it rests, sees no more climbs, and is never corrected. An
+# error in the other direction corrects itself, because an overrated action gets tried. So we
+# arrange to err only in that direction.
+#
+# Here is the argument in general form (standard, derived here). Let $\hat P_h$ be the estimate,
+# and let the *bonus* $b_h(s,a)$ cover its error:
+# $\lvert \hat P_h V - P_h V \rvert \le b_h$ for every $V$ with values in $[0,H]$. Plan by
+#
+# $$
+# \tilde Q_h = \min\left( H, r_h + \hat P_h \tilde V_{h+1} + b_h \right), \qquad
+# \tilde V_h(s) = \max_a \tilde Q_h(s,a), \qquad \tilde V_{H+1} = 0, \tag{0.8}
+# $$
+#
+# and play the policy $\pi$ that attains the maxima.
+#
+# **The plan is optimistic.** Suppose that $\tilde V_{h+1} \ge V_{h+1}^\star$, as it is at $h = H$.
+# Then $\hat P_h \tilde V_{h+1} + b_h \ge P_h \tilde V_{h+1} \ge P_h V_{h+1}^\star$. As
+# $Q_h^\star \le H$, the cap does no harm, so $\tilde Q_h \ge Q_h^\star$ and
+# $\tilde V_h \ge V_h^\star$.
+#
+# **It is not too optimistic.** Drop the cap and subtract (0.2). At $a = \pi_h(s)$,
+#
+# $$
+# \begin{aligned}
+# \tilde V_h - V_h^\pi
+# &\le b_h + (\hat P_h - P_h) \tilde V_{h+1} + P_h (\tilde V_{h+1} - V_{h+1}^\pi) \\
+# &\le 2 b_h + P_h (\tilde V_{h+1} - V_{h+1}^\pi).
+# \end{aligned}
+# $$
+#
+# The last term is the same difference one stage later, averaged over where $\pi$ really goes.
+# Apply the inequality $H$ times, and put the two halves together:
+#
+# $$
+# V_1^\star(s_1) - V_1^\pi(s_1) \le \tilde V_1(s_1) - V_1^\pi(s_1)
+# \le 2 \mathbb{E}_\pi \left[ \sum_{h=1}^{H} b_h(s_h,a_h) \right]. \tag{0.9}
+# $$
+#
+# The optimal policy has vanished from the right-hand side. An episode can have large regret only
+# if it visits places where the agent is uncertain, and those visits are just what reduces the
+# uncertainty. If the bonuses that it meets fall like $1/\sqrt{k}$, they add up to order $\sqrt{K}$.
+#
+# Let us test (0.9) on randomly corrupted models. The smallest valid bonus is $H$ times the total
+# variation distance, since the worst $V$ is $H$ where $\hat P_h$ exceeds $P_h$, and $0$ elsewhere.
+# The right-hand side of (0.9) is itself a value, with $2b$ in place of the reward.
+
+# %%
+mdp, rng = mnlnb.random_mdp(20, 3), np.random.default_rng(0)
+P, r, H = full_table(mdp), mdp.known.rewards, mdp.known.horizon
+chain = {}
+for noise in 0.01, 0.03, 0.1, 0.3:
+    P_hat = P * np.exp(noise * rng.standard_normal(P.shape))
+    P_hat /= P_hat.sum(axis=-1, keepdims=True)
+    bonus = H * abs(P_hat - P).sum(axis=-1) / 2
+    policy, V = mnlnb.backward_induction(  # (0.8)
+        mdp.known, lambda h, later, P_hat=P_hat, b=bonus: P_hat[h] @ later + b[h], rng
+    )
+    earned = mdp.value(policy)
+    chain[noise] = mdp.optimal_value - earned, V[0, 0] - earned, evaluate(P, 2 * bonus, policy)[0]
+    assert chain[noise][0] <= chain[noise][1] <= chain[noise][2]  # (0.9)
+table = pd.DataFrame(chain, index=["regret", "overestimate", "twice the bonuses"]).T
+print(table.rename_axis("noise").abs().round(2).to_string())
+
+# %% [markdown]
+# We used the true $P$ to make that bonus, which an agent cannot do. It needs three things, and
+# they are the talk's pipeline: an **estimate** of $\theta^\star$; a **confidence set** around it,
+# whose size is set by a *radius* $\beta$; and a way to **plan optimistically** over that set.
+#
+# ## A one-minute tour
+#
+# Our test problem, the *ladder*, is a taller wall. Resting on the bottom rung pays $0.2$, and the
+# top rung pays $1$. On each lower rung there are eight ways to climb, each with its own features
+# and an unknown chance of going up; a failure drops the climber to the bottom. `OnePassUCB` is the
+# talk's Algorithm 2. It sees only `ladder.known`, and with radius zero it is the greedy agent.
+
+# %%
+ladder = mnlnb.ladder(seed=0)
+result = mnlnb.run(ladder, mnlnb.OnePassUCB(ladder.known, radius=0.05), episodes, seed=0)
+first, last = result.regret[: episodes // 10 + 1].mean(), result.regret[-episodes // 10 :].mean()
+print(ladder)
+print(f"optimal value {ladder.optimal_value:.2f}")
+print(f"mean regret of an episode: {first:.2f} in the first tenth, {abs(last):.2f} in the last")
+if enough_data:
+    assert last < first / 3
+
+# %% [markdown]
+# One run proves little, and we picked that radius out of the air. `sweep` runs several agents on
+# the same seeds; given the function `mnlnb.ladder`, it also builds a new ladder for each seed. We
+# first choose the radius on ladders that we shall not use again.
+
+# %%
+sweep = partial(mnlnb.sweep, mnlnb.ladder, episodes=episodes, jobs=jobs, progress=False)
+candidates = {b: partial(mnlnb.OnePassUCB, radius=b) for b in (0.01, 0.03, 0.1, 0.3, 1.0)}
+tuning = sweep(candidates, seeds=range(seeds, 2 * seeds)).summary()
+radius = tuning["regret"].idxmin()
+print(tuning.rename_axis("radius").round(0).to_string())
+print("chosen radius:", radius)
+if enough_data:
+    assert tuning["regret"].iloc[[0, -1]].min() > 3 * tuning["regret"].min()
+
+# %% [markdown]
+# The column `error` is the standard error of the mean regret. The radius matters a great deal: the
+# smallest explores too little, and the largest too much. Now we race the chosen one, on fresh
+# ladders, against the greedy agent and against the constants that the theory prescribes.
+
+# %%
+agents = {
+    "greedy": partial(mnlnb.OnePassUCB, radius=0),
+    "OnePassUCB, tuned": partial(mnlnb.OnePassUCB, radius=radius),
+    "OnePassUCB, theory": mnlnb.OnePassUCB.from_theory,
+}
+tour = sweep(agents, seeds=seeds)
+ax = mnlnb.plot_regret(tour)
+caption = (
+    f"Exact regret over {episodes:,} episodes. Mean of {seeds} ladders, one seed each, in a band "
+    f"of two standard errors. The radius {radius} was tuned on {seeds} other ladders."
+)
+show(ax.figure, "00_tour", caption, tour.to_frame())
+
+# %%
+summary = tour.summary()
+summary["last tenth, an episode"] = [x[:, -episodes // 10 :].mean() for x in tour.regret.values()]
+print(summary.round({"regret": 0, "error": 0, "last tenth, an episode": 2}).to_string())
+if enough_data:
+    greedy, tuned, theory = summary["regret"]
+    assert 4 * tuned < greedy < theory
+    greedy, tuned, theory = summary["last tenth, an episode"]
+    assert tuned < 0.2 and greedy > 1 and theory > 1
+
+# %% [markdown]
+# The greedy agent is still losing reward steadily at the end, and a little optimism removes nearly
+# all of that loss. But with the constants for which its guarantee is proved, the same algorithm
+# does *worse* than the greedy agent over a run of this length. Chapter 04 looks into that gap.
+#
+# ## A guide to the book
+#
+# | Chapter | The question that it answers |
+# |---|---|
+# | [01. The MNL model](01_mnl_model.ipynb) | How curved is the loss, and how small is $\kappa$? |
+# | [02. Confidence sets](02_mle_confidence_sets.ipynb) | How good is maximum likelihood? |
+# | [03. Mirror descent](03_online_mirror_descent.ipynb) | Can we learn without keeping the data? |
+# | [04. Optimistic values](04_optimistic_q.ipynb) | Which bonus, and how much regret? |
+#
+# Each chapter runs on its own, though the ideas build in this order. Each derives a method, writes
+# it in a few lines of NumPy, checks that the library `mnlnb` agrees, and then experiments.
+#
+# ## What this does and does not show
+#
+# - We proved backward induction and the optimism inequality (0.9). The lower bound (0.5) and the
+#   rates in the table of models are only quoted from the talk.
+# - The comparison with a table measures estimation from uniformly drawn pairs, and not regret. It
+#   illustrates the reason for (0.5) without testing it.
+# - The linear model left the simplex on data from an MNL model. Where the truth is linear, it is
+#   the MNL model that is wrong (Exercise 0.3). Neither is the better model of every world.
+# - We designed the ladder so that exploration matters, and the run that learned it was tuned, so
+#   no theorem covers it. On some problems the greedy agent needs no help (Exercise 0.4).
+#
+# ## Exercises
+#
+# ### Exercise 0.1 (derive)
+#
+# Let a climb at the wall succeed with probability $q$, and let resting pay $c \in (0,1)$. With two
+# moves left, above which $q$ is it best to climb? Define `threshold(c)`.
+
+# %% [markdown] tags=["solution"]
+# With one move left the ground is worth $c$ and the top is worth $1$. With two left, resting is
+# worth $2c$ and climbing is worth $q + (1-q)c$. Climbing is better when $q(1-c) \gt c$, that is,
+# when $q \gt c/(1-c)$. If $c \ge 1/2$, no chance of success is enough.
+
+
+# %% tags=["solution"]
+def threshold(c):
+    return c / (1 - c)
+
+
+# %%
+for c, nudge in product([0.1, 0.2, 0.4], [-1e-6, 1e-6]):
+    P, r = wall_P[:2].copy(), wall_r[:2].copy()
+    q = threshold(c) + nudge
+    P[:, 0, 1], r[:, 0, 0] = (1 - q, q), c
+    assert plan(P, r)[0][0, 0] == (nudge > 0)
+
+# %% [markdown]
+# ### Exercise 0.2 (implement)
+#
+# A policy can also be evaluated forwards. Define `occupancy(P, policy)`, an array of shape
+# `(H, S)` with the probability of being in each state at each stage, starting from state 0. The
+# check uses it to compute the regret of an episode as the expected sum of the gaps
+# $V_h^\star(s_h) - Q_h^\star(s_h,a_h)$. Why is that right?
+
+# %% [markdown] tags=["solution"]
+# By (0.3), the gap at stage $h$ has the same expectation as
+# $V_h^\star(s_h) - r_h(s_h,a_h) - V_{h+1}^\star(s_{h+1})$. In the sum over $h$ the values cancel
+# in pairs, which leaves $V_1^\star(s_1)$ less the expected total reward.
+
+
+# %% tags=["solution"]
+def occupancy(P, policy):
+    H, S = policy.shape
+    visits = np.zeros((H, S))
+    visits[0, 0] = 1
+    for h in range(H - 1):
+        visits[h + 1] = visits[h] @ P[h, np.arange(S), policy[h]]
+    return visits
+
+
+# %%
+mdp = mnlnb.random_mdp(20, 3)
+P, V = full_table(mdp), mdp.optimal_values
+policy = np.random.default_rng(1).integers(3, size=V[1:].shape)
+Q = mdp.known.rewards + np.einsum("hsat,ht->hsa", P, V[1:])
+gaps = V[:-1] - np.take_along_axis(Q, policy[..., None], axis=2)[..., 0]
+assert_allclose((occupancy(P, policy) * gaps).sum(), mdp.optimal_value - mdp.value(policy))
+
+# %% [markdown]
+# ### Exercise 0.3 (investigate)
+#
+# Turn the tables on the MNL model. Let the climber fall, stay and rise with the linear
+# probabilities `linear_truth` below. Define `best_mnl`, the probabilities on `grid` of the MNL
+# model with `effort_features` that fits unlimited data best. (Give `fit_mle` every outcome at every
+# effort, with its true probability in `weights`.) Is it right? Is it a distribution?
+
+# %%
+linear_truth = np.c_[0.4 * (1 - grid), np.full(len(grid), 0.2), 0.4 * (1 + grid)]
+
+# %% tags=["solution"]
+phi = effort_features(grid)
+outcomes = np.tile(range(3), len(grid))
+best_theta = mnlnb.fit_mle(phi.repeat(3, axis=0), outcomes, weights=linear_truth.ravel())
+best_mnl = mnlnb.probabilities(best_theta, phi)
+
+# %%
+# At the best fit, the model and the truth expect the same features.
+assert_allclose(
+    np.einsum("nu,nud->d", best_mnl - linear_truth, effort_features(grid)), 0, atol=1e-6
+)
+assert best_mnl.min() > 0 and abs(best_mnl - linear_truth).max() > 0.05
+print(f"a distribution, but wrong by up to {abs(best_mnl - linear_truth).max():.2f}")
+
+# %% [markdown]
+# ### Exercise 0.4 (investigate)
+#
+# RiverSwim is the usual benchmark for these algorithms. Does it test exploration? Define `naive`,
+# the policy that `plan` finds for `river` if it takes all the successors of each state and action
+# to be equally likely. That is the plan of a greedy agent that has seen no data at all.
+
+# %% tags=["solution"]
+reachable = full_table(river) > 0
+naive = plan(reachable / reachable.sum(axis=-1, keepdims=True), river.known.rewards)[0]
+
+# %%
+no_data = mnlnb.run(river, mnlnb.OnePassUCB(river.known, radius=0), 1).regret[0]
+assert_allclose(river.optimal_value - river.value(naive), no_data, atol=1e-9)
+assert no_data < river.optimal_value / 1000
+print(f"with no data the regret is {no_data:.4f}, out of a value of {river.optimal_value:.4f}")
+
+# %% [markdown]
+# ### Open problem
+#
+# A table is never wrong but learns slowly, and the MNL model learns quickly but may be wrong.
+# Design an agent that does nearly as well as the better of the two without being told which that
+# is, and whose work in an episode does not grow with $k$. What must it pay for not knowing?

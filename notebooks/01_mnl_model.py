@@ -1,0 +1,759 @@
+# %% [markdown]
+# # 01. The multinomial logit model
+#
+# How much does one observed transition tell us about the parameter? In a linear model the answer
+# is the same whatever the parameter is. In the multinomial logit (MNL) model it is not: an outcome
+# that was almost certain teaches almost nothing. This chapter makes that precise. We find the
+# curvature of the loss, prove that it cannot change too quickly, and measure $\kappa$, the
+# constant that describes how small it can get. Every later guarantee rests on these three things.
+#
+# You need gradients, Taylor's theorem and covariance matrices. Chapter 00 explains where the model
+# comes from, but we use nothing from it.
+
+# %% tags=["parameters"]
+trials = 400  # random cases on which each inequality is tested; full: 1_200
+seeds = 4  # random feature sets behind each value of kappa; full: 20
+
+# %%
+from itertools import combinations
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+import mnlnb
+from mnlnb import plots
+from mnlnb.chapter import show, use_style
+
+use_style()
+# Findings about random cases are asserted only when there are enough cases to show them.
+enough_data = trials >= 400 and seeds >= 4
+
+# %% [markdown]
+# ## The model
+#
+# Fix one state and one action. They can lead to $U$ next states, the *outcomes* $i = 1, \dots, U$,
+# and outcome $i$ has a known feature vector $\phi_i \in \mathbb{R}^d$. A parameter
+# $\theta \in \mathbb{R}^d$ gives it the score, or *logit*, $\phi_i^\top \theta$. The *softmax*
+# function turns the logits into probabilities (talk):
+#
+# $$
+# p_i(\theta) = \frac{\exp(\phi_i^\top \theta)}{\sum_{j=1}^{U} \exp(\phi_j^\top \theta)}. \tag{1.1}
+# $$
+#
+# The world draws outcomes from $p(\theta^\star)$, and all that we know of the true parameter
+# $\theta^\star$ is that $\lVert \theta^\star \rVert \le B$. When we see outcome $y$, we charge
+# $\theta$ the *log-loss*
+#
+# $$
+# \ell(\theta) = -\log p_y(\theta) = \log \sum_j \exp(\phi_j^\top \theta) - \phi_y^\top \theta.
+# \tag{1.2}
+# $$
+#
+# For a case to check by hand, take the features $(0,0)$, $(1,0)$ and $(0,1)$, and
+# $\theta = (\log 2, \log 3)$. The exponentials are $1$, $2$ and $3$, so the probabilities are
+# $1/6$, $2/6$ and $3/6$. In code the features are the rows of one array, and outcomes count from 0.
+
+# %%
+corner, by_hand = np.array([[0.0, 0], [1, 0], [0, 1]]), np.log([2, 3])
+weights = np.exp(corner @ by_hand)
+assert_allclose(weights / weights.sum(), [1 / 6, 2 / 6, 3 / 6])  # (1.1)
+print(mnlnb.probabilities(by_hand, corner).round(3))
+
+# %% [markdown]
+# ### Only differences matter
+#
+# Add one vector $v$ to every feature. Each logit grows by $v^\top \theta$, so the numerator and
+# the denominator of (1.1) are both multiplied by $\exp(v^\top \theta)$, and nothing changes. This
+# *shift invariance* has three consequences.
+#
+# 1. We may subtract $\phi_1$ from every feature, and so assume that one feature is zero. (The
+#    others may become up to twice as long.)
+# 2. With two outcomes, $p_2 = \sigma((\phi_2 - \phi_1)^\top \theta)$, where
+#    $\sigma(z) = 1/(1 + e^{-z})$ is the logistic function. This is logistic regression. We shall
+#    also need its derivative, $\dot\sigma(z) = \sigma(z)(1 - \sigma(z))$.
+# 3. Moving $\theta$ at right angles to all the differences $\phi_i - \phi_j$ moves all the logits
+#    together. No amount of data from this state and action can detect such a move.
+#
+# ### Computing it safely
+#
+# Double precision holds numbers from about $e^{-745}$ to $e^{709}$. With logits $700$, $0$ and
+# $-700$, the last probability is $e^{-1400}$, which is stored as zero, so its loss comes out
+# infinite instead of $1400$. Add $10$ to each logit, which should change nothing, and the
+# exponential overflows. Shift invariance is also the cure. Subtract the largest logit, so that the
+# sum in (1.2) lies between $1$ and $U$, and compute the loss without forming the probability.
+
+
+# %%
+def log_softmax(logits):
+    shifted = logits - logits.max()
+    return shifted - np.log(np.exp(shifted).sum())
+
+
+def probabilities(theta, phi):
+    return np.exp(log_softmax(phi @ theta))  # (1.1)
+
+
+def loss(theta, phi, y):
+    return -log_softmax(phi @ theta)[y]  # (1.2)
+
+
+# %%
+for logits in np.array([[700.0, 0, -700], [710, 10, -690]]):
+    with np.errstate(all="ignore"):
+        naive = -np.log(np.exp(logits) / np.exp(logits).sum())
+    safe = [abs(loss(logits, np.eye(3), y)) for y in range(3)]
+    assert not np.isfinite(naive).all()
+    assert_allclose(safe, [0, 700, 1400], atol=1e-12)
+    assert_allclose([mnlnb.loss(logits, np.eye(3), y) for y in range(3)], safe, atol=1e-12)
+    print(f"logits {logits}: naive losses {abs(naive)}, safe losses {np.array(safe)}")
+
+# %% [markdown]
+# ## Gradient and Hessian
+#
+# Write $\mu = \sum_j p_j \phi_j$ for the mean feature under $p(\theta)$, and
+# $\bar\phi_i = \phi_i - \mu$ for the *centred* features. Both depend on $\theta$, and
+# $\sum_i p_i \bar\phi_i = 0$. By the chain rule, the first term of (1.2) has the gradient
+# $\sum_j \exp(\phi_j^\top \theta) \phi_j / \sum_j \exp(\phi_j^\top \theta)$, which is $\mu$. So
+#
+# $$
+# \nabla \ell(\theta) = \sum_i p_i \phi_i - \phi_y = -\bar\phi_y. \tag{1.3}
+# $$
+#
+# This is the talk's gradient: the feature that we expected, less the one that we saw. As
+# $\ell = -\log p_y$, it also says that $\nabla \log p_i = \bar\phi_i$ for every $i$, that is,
+#
+# $$
+# \nabla p_i = p_i \bar\phi_i. \tag{1.4}
+# $$
+#
+# Differentiate (1.3) once more. Only the $p_i$ depend on $\theta$, so (1.4) gives
+# $\sum_i p_i \phi_i \bar\phi_i^\top$. We may subtract $\mu \sum_i p_i \bar\phi_i^\top$, since it
+# is zero, and we arrive at the Hessian (derived):
+#
+# $$
+# \nabla^2 \ell(\theta) = \sum_i p_i \bar\phi_i \bar\phi_i^\top
+# = \sum_i p_i \phi_i \phi_i^\top - \mu \mu^\top. \tag{1.5}
+# $$
+#
+# **The Hessian is the covariance matrix of the feature of a random outcome.** A covariance is
+# positive semidefinite, so the loss is convex. The Hessian does not depend on the outcome $y$ that
+# was seen. And by (1.3) it is also the covariance of the gradient when $y$ is drawn from
+# $p(\theta)$, which statisticians call the Fisher information: curvature *is* information.
+
+
+# %%
+def gradient(theta, phi, y):
+    return probabilities(theta, phi) @ phi - phi[y]  # (1.3)
+
+
+def hessian(theta, phi):
+    p = probabilities(theta, phi)
+    centred = phi - p @ phi
+    return centred.T @ (p[:, None] * centred)  # (1.5)
+
+
+# In the case by hand the two coordinates are exclusive events of probability 1/3 and 1/2.
+assert_allclose(gradient(by_hand, corner, 2), [1 / 3, -1 / 2])
+assert_allclose(hessian(by_hand, corner), [[2 / 9, -1 / 6], [-1 / 6, 1 / 4]])
+
+# %% [markdown]
+# A derivative is easy to get wrong and easy to test, because
+# $(f(\theta + \varepsilon u) - f(\theta - \varepsilon u))/(2\varepsilon)$ differs from the
+# derivative of $f$ along $u$ only by a term of order $\varepsilon^2$. We test random features of
+# unit length, with parameters from small to enormous, and compare with the library as we go.
+
+
+# %%
+def slope(f, theta, u, *arguments, step=1e-5):
+    return (f(theta + step * u, *arguments) - f(theta - step * u, *arguments)) / (2 * step)
+
+
+def on_sphere(rng, *shape):
+    points = rng.standard_normal(shape)
+    return points / np.linalg.norm(points, axis=-1, keepdims=True)
+
+
+def random_cases(lengths):
+    """Unit features (U, d), a theta with one of these lengths, a unit direction and an outcome."""
+    rng = np.random.default_rng(0)
+    for _ in range(trials):
+        U, d = rng.integers(2, 7, size=2)
+        theta = rng.choice(lengths) * on_sphere(rng, d)
+        yield on_sphere(rng, U, d), theta, on_sphere(rng, d), rng.integers(U)
+
+
+# %%
+for phi, theta, u, y in random_cases([0.1, 1, 10, 700]):
+    assert_allclose(slope(loss, theta, u, phi, y), gradient(theta, phi, y) @ u, atol=1e-6)
+    assert_allclose(slope(gradient, theta, u, phi, y), hessian(theta, phi) @ u, atol=1e-6)
+    assert_allclose(probabilities(theta, phi + 3 * u), probabilities(theta, phi), atol=1e-10)
+
+    assert_allclose(mnlnb.probabilities(theta, phi), probabilities(theta, phi), atol=1e-10)
+    assert_allclose(mnlnb.loss(theta, phi, y), loss(theta, phi, y), atol=1e-10)
+    assert_allclose(mnlnb.gradient(theta, phi, y), gradient(theta, phi, y), atol=1e-10)
+    assert_allclose(mnlnb.hessian(theta, phi), hessian(theta, phi), atol=1e-10)
+print(f"finite differences, shift invariance and the library agree in {trials} cases")
+
+# %% [markdown]
+# ### Erratum: the Hessian has cross terms
+#
+# On the slide about maximum likelihood, the transcript gives the Hessian of one sample as
+# $\sum_i \dot p_i \phi_i \phi_i^\top$. It does not define $\dot p_i$; we read it, by analogy with
+# $\dot\sigma$, as $p_i (1 - p_i)$. The slide may intend a shorthand, or the transcript may have
+# lost something. Multiplying out $\mu \mu^\top$ in (1.5) shows what is missing:
+#
+# $$
+# \nabla^2 \ell = \sum_i p_i (1 - p_i) \phi_i \phi_i^\top
+# - \sum_{i \ne j} p_i p_j \phi_i \phi_j^\top. \tag{1.6}
+# $$
+#
+# The second sum vanishes when only one feature is non-zero, as in logistic regression, but not in
+# general. Take $d = 1$ and $\theta = 0$, so that three outcomes have probability $1/3$ each. The
+# features $(0,1,1)$ have variance $2/9$ and the features $(0,1,-1)$ have variance $2/3$, yet the
+# first sum is $4/9$ for both. So it is neither an upper nor a lower bound. It fails for two
+# outcomes as well, if neither feature is zero.
+
+# %%
+rows = {}
+for values in (0, 1), (0, 1, 1), (0, 1, -1), (1, -1):
+    phi, zero = np.array(values, float)[:, None], np.zeros(1)
+    p = probabilities(zero, phi)
+    measured = slope(gradient, zero, np.ones(1), phi, 0).item()
+    rows[str(values)] = measured, hessian(zero, phi).item(), (p * (1 - p)) @ phi[:, 0] ** 2
+table = pd.DataFrame(rows, index=["finite differences", "formula (1.5)", "first sum only"]).T
+assert_allclose(table["finite differences"], [1 / 4, 2 / 9, 2 / 3, 1])
+assert_allclose(table["formula (1.5)"], table["finite differences"])
+assert_allclose(table["first sum only"], [1 / 4, 4 / 9, 4 / 9, 1 / 2])
+print(table.rename_axis("features").round(3).to_string())
+
+# %% [markdown]
+# ### The rank of the Hessian
+#
+# A third form of the Hessian is the most useful for proofs. If $X$ and $X'$ are independent copies
+# of a random number, then $\mathbb{E}(X - X')^2 = 2\mathbb{E}X^2 - 2(\mathbb{E}X)^2$, which is
+# twice the variance. Apply this to $X = \phi_i^\top v$, for any vector $v$. Each pair of outcomes
+# appears twice in the expectation, so (derived)
+#
+# $$
+# v^\top \nabla^2 \ell(\theta) v
+# = \sum_{i \lt j} p_i p_j \left( (\phi_i - \phi_j)^\top v \right)^2. \tag{1.7}
+# $$
+#
+# Every $p_i$ is positive, so this is zero exactly when $v$ is at right angles to all the
+# differences. These are the undetectable directions that we met above. The differences are spanned
+# by the $U - 1$ vectors $\phi_i - \phi_1$, and so **the rank is at most $\min(U-1, d)$**, with
+# equality for features in general position.
+#
+# ### Erratum: the update has rank one only for two outcomes
+#
+# The estimator of chapter 03 adds each sample's Hessian to a matrix $\mathcal{H}$, and needs the
+# inverse of the sum. The transcript says that a "rank-1 update" gives it in $O(d^2)$ operations.
+# This refers to the Sherman–Morrison formula, which you can verify by multiplying out:
+#
+# $$
+# (\mathcal{H} + w w^\top)^{-1} = \mathcal{H}^{-1}
+# - \frac{\mathcal{H}^{-1} w w^\top \mathcal{H}^{-1}}{1 + w^\top \mathcal{H}^{-1} w}. \tag{1.8}
+# $$
+#
+# One such step changes the inverse by a matrix of rank one. The true change has the rank of the
+# Hessian, so with more than two outcomes no choice of $w$ will do in general.
+
+# %%
+rng, d, ranks = np.random.default_rng(0), 5, {}
+for U in 2, 3, 4, 6, 9:
+    phi, theta, v = on_sphere(rng, U, d), on_sphere(rng, d), on_sphere(rng, d)
+    p, curvature = probabilities(theta, phi), hessian(theta, phi)
+    pairwise = sum(p[i] * p[j] * ((phi[i] - phi[j]) @ v) ** 2 for i, j in combinations(range(U), 2))
+    assert_allclose(v @ curvature @ v, pairwise)  # (1.7)
+    change = np.linalg.inv(np.eye(d) + curvature) - np.eye(d)
+    ranks[U] = [np.linalg.matrix_rank(matrix, tol=1e-10) for matrix in (curvature, change)]
+    assert ranks[U] == [min(U - 1, d)] * 2
+table = pd.DataFrame(ranks, index=["rank of the Hessian", "rank of the change in the inverse"])
+print(table.rename_axis(columns=f"d = {d}; U =").to_string())
+
+# %% [markdown]
+# The talk's real point survives. It takes $U - 1$ steps of (1.8), and so $O(Ud^2)$ operations,
+# however many samples came before. Exercise 1.2 finds the steps.
+#
+# ## Self-concordance: the curvature changes slowly
+#
+# We can compute the Hessian at our estimate, but a guarantee must speak about $\theta^\star$, which
+# is somewhere else. How different can the curvature be there? The talk names *self-concordance* as
+# a key to its analysis without stating it; everything in this section is derived here.
+#
+# Move from $\theta$ to $\theta' = \theta + u$ along a straight line, and let
+# $g(t) = \ell(\theta + t u)$. Logit $i$ changes at the rate $x_i = \phi_i^\top u$. A change that
+# is common to all the logits does nothing, so the natural size of the move is their *range*
+#
+# $$
+# R = \max_i x_i - \min_i x_i. \tag{1.9}
+# $$
+#
+# If no feature is longer than one, then $R \le 2 \lVert u \rVert$. For a positive semidefinite
+# matrix $M$ we write $\lVert u \rVert_M^2 = u^\top M u$, and $M \preceq N$ means that
+# $\lVert u \rVert_M \le \lVert u \rVert_N$ for every $u$.
+#
+# ### Step 1: the third derivative
+#
+# Let $p_i$ now stand for $p_i(\theta + t u)$, and let $m = \sum_i p_i x_i$. By (1.4),
+# $dp_i/dt = p_i (x_i - m)$. By (1.3) and (1.5), $g' = m - x_y$ and
+# $g'' = \sum_i p_i (x_i - m)^2$. Differentiate that product:
+#
+# $$
+# g''' = \sum_i p_i (x_i - m)^3 - 2 \frac{dm}{dt} \sum_i p_i (x_i - m)
+# = \sum_i p_i (x_i - m)^3, \tag{1.10}
+# $$
+#
+# because deviations from a mean average to zero. The mean $m$ lies between the least and the
+# greatest $x_i$, so $\lvert x_i - m \rvert \le R$. Use this on one of the three factors:
+#
+# $$
+# \lvert g'''(t) \rvert \le R \sum_i p_i (x_i - m)^2 = R g''(t). \tag{1.11}
+# $$
+#
+# This is self-concordance, in the generalised sense that is usual for logistic losses. The third
+# derivative is bounded by the second, so where the loss is flat its curvature also changes little.
+#
+# ### Step 2: the Hessian sandwich
+#
+# Inequality (1.11) says that $\log g''$ has slope at most $R$, which controls the curvature along
+# $u$. We can control it in every direction at once. Divide the numerator and the denominator of
+# $p_i(\theta')$ by $\sum_j \exp(\phi_j^\top \theta)$ to get
+#
+# $$
+# \frac{p_i(\theta')}{p_i(\theta)} = \frac{e^{x_i}}{\sum_j p_j(\theta) e^{x_j}}
+# = \frac{1}{\sum_j p_j(\theta) e^{x_j - x_i}}.
+# $$
+#
+# The last denominator is an average of numbers between $e^{-R}$ and $e^R$, so the ratio lies
+# between them too. Now take any $v$, and put $z_i = \phi_i^\top v$. A variance is the least mean
+# squared distance to a constant $a$, so
+#
+# $$
+# v^\top \nabla^2 \ell(\theta') v = \min_a \sum_i p_i(\theta') (z_i - a)^2
+# \ge e^{-R} \min_a \sum_i p_i(\theta) (z_i - a)^2 = e^{-R} v^\top \nabla^2 \ell(\theta) v.
+# $$
+#
+# Exchanging $\theta$ and $\theta'$ leaves $R$ as it is and gives the other side:
+#
+# $$
+# e^{-R} \nabla^2 \ell(\theta) \preceq \nabla^2 \ell(\theta') \preceq e^{R} \nabla^2 \ell(\theta).
+# \tag{1.12}
+# $$
+#
+# ### Step 3: a quadratic that lies below the loss
+#
+# Taylor's theorem with the remainder as an integral reads
+# $g(1) = g(0) + g'(0) + \int_0^1 (1-t) g''(t) dt$. The move $tu$ has range $tR$, so (1.12) gives
+# $g''(t) \ge e^{-tR} g''(0)$. Integrating by parts,
+#
+# $$
+# \int_0^1 (1-t) e^{-tR} dt = \frac{1}{R} - \frac{1}{R} \int_0^1 e^{-tR} dt
+# = \frac{e^{-R} + R - 1}{R^2}.
+# $$
+#
+# Call twice this number $c(R)$. We have proved that
+#
+# $$
+# \ell(\theta') \ge \ell(\theta) + \nabla \ell(\theta)^\top u
+# + \frac{c(R)}{2} \lVert u \rVert_{\nabla^2 \ell(\theta)}^2,
+# \qquad c(R) = \frac{2 (e^{-R} + R - 1)}{R^2}. \tag{1.13}
+# $$
+#
+# The other side of the sandwich gives an upper bound in the same way, with $c(-R)$ for $c(R)$. The
+# integral shows that $c$ decreases and that $c(0) = 1$, so for a short move (1.13) is Taylor's
+# quadratic. For a long move $c(R)$ is about $2/R$. That is the remarkable part: the curvature may
+# fall *exponentially* along the way, yet the bound loses only a factor *proportional* to $R$,
+# because the slope gained at the start of the move is never given back.
+#
+# We test all three steps. The *share* below is the true remainder
+# $\ell(\theta') - \ell(\theta) - \nabla \ell(\theta)^\top u$ divided by Taylor's quadratic term,
+# so it should lie between $c(R)$ and $c(-R)$.
+
+
+# %%
+def c(R):
+    return 2 * (np.expm1(-R) + R) / R**2  # (1.13)
+
+
+def remainder(theta, u, phi, y):
+    return loss(theta + u, phi, y) - loss(theta, phi, y) - gradient(theta, phi, y) @ u
+
+
+spreads = np.array([-8, -1, -0.005, 0.005, 1, 8, 700])
+assert_allclose(mnlnb.taylor_factor(spreads), c(spreads))
+assert mnlnb.taylor_factor(0) == 1  # the library uses a series near 0, where (1.13) is 0/0
+
+# %%
+rng, rows = np.random.default_rng(1), []
+for phi, theta, direction, y in random_cases([1, 3, 6]):
+    R = rng.uniform(0.1, 8)
+    u = direction * R / np.ptp(phi @ direction)  # (1.9)
+    p, here, there = probabilities(theta, phi), hessian(theta, phi), hessian(theta + u, phi)
+    second, third = u @ here @ u, p @ (phi @ u - p @ phi @ u) ** 3  # (1.10)
+    assert_allclose(u @ slope(hessian, theta, u, phi) @ u, third, rtol=1e-3, atol=1e-4)
+    assert abs(third) <= R * second  # (1.11)
+    assert np.linalg.eigvalsh(there - np.exp(-R) * here).min() > -1e-10  # (1.12)
+    assert np.linalg.eigvalsh(np.exp(R) * here - there).min() > -1e-10
+    rows.append((R, remainder(theta, u, phi, y) / (second / 2)))
+shares = pd.DataFrame(rows, columns=["R", "share"])
+assert shares["share"].between(c(shares["R"]), c(-shares["R"])).all()  # (1.13)
+
+closest, below = (shares["share"] / c(shares["R"])).min(), (shares["share"] < 1).mean()
+print(f"least share, as a multiple of c(R): {closest:.3f}")
+print(f"Taylor's quadratic lies above the loss in {below:.0%} of the cases")
+if enough_data:
+    assert closest < 1.01 and below > 0.25
+
+# %%
+fig, (left, right) = plt.subplots(1, 2, figsize=(8.8, 3.8))
+pair, start, steps = np.array([[0.0], [1]]), np.array([1.0]), np.linspace(-6, 6, 200)
+quadratic = hessian(start, pair).item() * steps**2 / 2
+left.plot(steps, [remainder(start, np.array([u]), pair, 0) for u in steps], "k", label="the loss")
+left.plot(steps, quadratic, color=plots.GREY, ls="--", label="Taylor's quadratic")
+left.plot(steps, c(abs(steps)) * quadratic, color=plots.GREEN, label="lower bound (1.13)")
+left.set(xlabel="move $u$", ylabel="height above the tangent", title="One logistic loss")
+R = np.linspace(0.01, 8, 200)
+right.plot(R, c(-R), color=plots.PINK, ls="-.", label="$c(-R)$")
+right.axhline(1, color=plots.GREY, ls="--", label="Taylor's quadratic")
+right.plot(R, c(R), color=plots.GREEN, label="$c(R)$")
+right.scatter(shares["R"], shares["share"], s=4, color="k", alpha=0.4, lw=0)
+right.set(xlabel="range $R$", ylabel="share of the quadratic term", yscale="log")
+right.set_title("Random cases")
+left.legend()
+right.legend()
+caption = (
+    "Left: features 0 and 1, expanded about theta = 1. Right: each dot is one of "
+    f"{trials:,} random cases from one seed, with U and d from 2 to 6 and theta of length up to 6."
+)
+show(fig, "01_self_concordance", caption, shares)
+
+# %% [markdown]
+# Taylor's quadratic is no bound: the loss falls on either side of it. The corrected quadratic is
+# always below the loss, and some cases all but touch it. Exercise 1.3 shows that $c(R)$ cannot be
+# improved.
+#
+# ## The constant $\kappa$
+#
+# Self-concordance compares the curvature at two points. The older and simpler approach bounds it
+# from below everywhere at once. By (1.7), what we need is a floor under the products $p_i p_j$:
+#
+# $$
+# \kappa = \min_{\lVert \theta \rVert \le B} \min_{i \ne j} p_i(\theta) p_j(\theta). \tag{1.14}
+# $$
+#
+# This is the talk's regularity constant. (The transcript does not say whether $i = j$ is allowed.
+# We leave it out, since (1.7) has no such terms.) In an MDP the minimum also runs over all the
+# states and actions with at least two successors, and $U$ is the largest number of successors. The
+# talk quotes Hwang and Oh's regret bound as $\tilde O(\kappa^{-1} d H^2 \sqrt{K})$ for $K$ episodes
+# of $H$ stages, where $\tilde O$ hides constants and logarithms. Its own achievement is to move
+# $1/\kappa$ to a term that does not grow like $\sqrt{K}$. How much does that matter?
+#
+# ### Two bounds
+#
+# At $\theta = 0$ every probability is $1/U$, so $\kappa \le 1/U^2$ (talk). In the other direction,
+# suppose that no feature is longer than one. Every logit then lies in $[-B,B]$, and so
+# $p_i \ge e^{-B}/(U e^{B})$. Multiplying two of these gives (derived)
+#
+# $$
+# \frac{e^{-4B}}{U^2} \le \kappa \le \frac{1}{U^2}. \tag{1.15}
+# $$
+#
+# The exponential is real. For $U \ge 3$, give two outcomes the scalar feature $-1$ and all the
+# others $+1$. At $\theta = B$ each of the two has probability $e^{-B}/(2e^{-B} + (U-2)e^{B})$, and
+# no pair can do worse, so that
+#
+# $$
+# 1/\kappa = \left( 2 + (U-2) e^{2B} \right)^2. \tag{1.16}
+# $$
+#
+# For $U = 2$ the product is $\dot\sigma((\phi_2 - \phi_1)^\top \theta)$, and $\dot\sigma$ falls as
+# we leave zero, so $\kappa = \dot\sigma(B \lVert \phi_2 - \phi_1 \rVert)$. That is about $e^{-2B}$
+# at worst.
+#
+# ### Computing $\kappa$
+#
+# Fix a pair $i \ne j$ and shift the features to its midpoint:
+# $\psi_n = \phi_n - (\phi_i + \phi_j)/2$ for $n = 1, \dots, U$. Since $\psi_i + \psi_j = 0$, the
+# numerators of $p_i$ and $p_j$ multiply to one, and
+#
+# $$
+# \frac{1}{p_i p_j} = \left( \sum_n \exp(\psi_n^\top \theta) \right)^2
+# = \sum_{n,n'} \exp\left( (\psi_n + \psi_{n'})^\top \theta \right). \tag{1.17}
+# $$
+#
+# We must therefore *maximise* $f(\theta) = \log \sum_n \exp(\psi_n^\top \theta)$, which is convex
+# by (1.5). A convex function attains its maximum over a ball on the boundary, but it may have
+# several local maxima there. So the library brackets $\kappa$ (both methods are derived here).
+#
+# - **`kappa` is an upper bound.** It starts in the direction of each $\psi_n$, and repeatedly jumps
+#   to $\theta' = B \nabla f(\theta)/\lVert \nabla f(\theta) \rVert$, the point of the ball that
+#   goes furthest along the gradient. By convexity
+#   $f(\theta') \ge f(\theta) + \nabla f(\theta)^\top (\theta' - \theta) \ge f(\theta)$, so no jump
+#   loses ground. The result is a product that some $\theta$ really has, but perhaps not the least.
+# - **`kappa_floor` is a lower bound.** By the Cauchy–Schwarz inequality, each of the $U^2$ terms on
+#   the right of (1.17) is at most $\exp(B \lVert \psi_n + \psi_{n'} \rVert)$, and we add these up.
+#   Some $\theta$ attains the largest of them, so the sum is too large by a factor of $U^2$ at most.
+#
+# A guarantee that divides by $\kappa$ must use the floor. In two dimensions we can check both by
+# walking round the circle.
+
+
+# %%
+def kappa_on_circle(phi, B):
+    angles = np.linspace(0, 2 * np.pi, 20_000)
+    weights = np.exp(B * np.c_[np.cos(angles), np.sin(angles)] @ phi.T)
+    p = np.sort(weights / weights.sum(axis=1, keepdims=True))
+    return (p[:, 0] * p[:, 1]).min()  # (1.14)
+
+
+def kappa_floor(phi, B):
+    shifted = (phi - (phi[i] + phi[j]) / 2 for i, j in combinations(range(len(phi)), 2))
+    lengths = (np.linalg.norm(psi[:, None] + psi, axis=-1) for psi in shifted)
+    return 1 / max(np.exp(B * each).sum() for each in lengths)  # (1.17)
+
+
+def worst_features(U):
+    return np.array([-1.0, -1] + [1] * (U - 2))[:, None]
+
+
+# %%
+rng, B, rows = np.random.default_rng(0), 2.0, {}
+for U in 2, 3, 5, 8:
+    phi = on_sphere(rng, U, 2)
+    floor, circle, search = mnlnb.kappa_floor(phi, B), kappa_on_circle(phi, B), mnlnb.kappa(phi, B)
+    assert_allclose(floor, kappa_floor(phi, B))
+    assert_allclose(search, circle, rtol=1e-5)
+    assert np.exp(-4 * B) / U**2 <= circle <= 1 / U**2  # (1.15)
+    assert floor <= circle <= U**2 * floor
+    assert_allclose(1 / mnlnb.kappa(worst_features(U), B), (2 + (U - 2) * np.exp(2 * B)) ** 2)
+    rows[U] = U**2, 1 / search, 1 / circle, 1 / floor, U**2 * np.exp(4 * B)
+names = ["U^2", "1/kappa (search)", "1/kappa (circle)", "1/kappa_floor", "U^2 exp(4B)"]
+print(pd.DataFrame(rows, index=names).T.rename_axis("U").round(1).to_string())
+
+# %% [markdown]
+# ### How large is $1/\kappa$?
+#
+# The talk stresses that $1/\kappa \ge U^2$, which is the square of the number of states if every
+# state is reachable. Guess first: which hurts more, doubling $U$ or doubling $B$? We draw unit
+# features at random in four dimensions, and vary one of the two at a time.
+
+# %%
+rows = []
+designs = {"B": [(B, 4) for B in (0.1, 1, 2, 3, 4, 6, 8)], "U": [(2, U) for U in (2, 3, 4, 8, 16)]}
+for seed in range(seeds):
+    phi = on_sphere(np.random.default_rng(seed), 16, 4)
+    for varied, design in designs.items():
+        for B, U in design:
+            found = mnlnb.kappa(phi[:U], B), mnlnb.kappa_floor(phi[:U], B)
+            assert found[1] <= found[0] <= 1 / U**2 and found[0] >= np.exp(-4 * B) / U**2  # (1.15)
+            rows.append((varied, seed, B, U, *-np.log10(found)))
+columns = ["varied", "seed", "B", "U", "log10 1/kappa", "log10 1/kappa_floor"]
+kappas = pd.DataFrame(rows, columns=columns)
+
+# %%
+fig, axes = plt.subplots(1, 2, figsize=(8.8, 3.9))
+for ax, (varied, design) in zip(axes, designs.items(), strict=True):
+    B, U = np.array(design).T
+    x = B if varied == "B" else U
+    runs = kappas[kappas["varied"] == varied].pivot(index="seed", columns=varied)
+    ax.plot(x, np.log10(U**2 * np.exp(4 * B)), "k:", label="$U^2 e^{4B}$")
+    plots.plot_band(ax, x, runs[columns[5]], "from kappa_floor", color=plots.ORANGE, ls="-.")
+    plots.plot_band(ax, x, runs[columns[4]], "from kappa", color=plots.GREEN)
+    ax.plot(x, np.log10(U**2), color=plots.GREY, ls="--", label="$U^2$")
+    ax.set_ylabel(r"$\log_{10}(1/\kappa)$")
+axes[0].set(xlabel="bound $B$", title="$U = 4$")
+axes[1].set(xlabel="outcomes $U$", title="$B = 2$", xscale="log")
+axes[1].set_xticks(U, U.astype(int))
+axes[1].minorticks_off()
+axes[0].legend()
+caption = (
+    f"The true value lies between the two coloured curves. Random unit features with d = 4; mean "
+    f"of the logarithm over {seeds} seeds, in a band of two standard errors."
+)
+show(fig, "01_kappa", caption, kappas)
+
+# %%
+means = kappas.groupby(["varied", "B", "U"])[columns[4:]].mean()
+print(means.round(1).to_string())
+digits = means["log10 1/kappa"]
+if enough_data:
+    assert digits["B", 8, 4] - digits["B", 4, 4] > digits["B", 4, 4] - digits["B", 2, 4] > 1.5
+    assert np.log10(4) < digits["U", 2, 8] - digits["U", 2, 4] < 1.5
+    assert np.log10(4) < digits["U", 2, 16] - digits["U", 2, 8] < 1.5
+
+# %% [markdown]
+# Once there are a few outcomes, doubling $U$ costs somewhat more than the factor of four in $U^2$.
+# Doubling $B$ costs far more, and more again each time, because the growth is exponential. So the
+# talk's bound $U^2$ is only the *best* case, and its wish to be rid of $1/\kappa$ is well founded.
+#
+# Worse still, $\kappa$ is decided by the least favourable parameter in the ball, which need not
+# resemble the true one. Here are the book's three test problems, with the least product at
+# $\theta^\star$ for comparison.
+
+# %%
+problems = {
+    "RiverSwim, 4 states": mnlnb.river_swim(shared=True),
+    "RiverSwim, 8 states": mnlnb.river_swim(8, 24, shared=True),
+    "ladder": mnlnb.ladder(shared=True),
+    "random MDP": mnlnb.random_mdp(20, 3, shared=True),
+}
+rows = {}
+for name, mdp in problems.items():
+    known = mdp.known
+    p = np.sort(np.where(known.mask, mdp.probabilities[0], np.inf))
+    ends = [f(known.features, known.bound, known.mask) for f in (mnlnb.kappa, mnlnb.kappa_floor)]
+    rows[name] = known.outcomes, known.bound, 1 / (p[..., 0] * p[..., 1]).min(), *1 / np.array(ends)
+table = pd.DataFrame(rows, index=["U", "B", "1/(p p) at the truth", "1/kappa", "1/kappa_floor"]).T
+excess = table["1/kappa"] / table["1/(p p) at the truth"]
+assert (excess >= 1).all() and excess.filter(like="RiverSwim").min() > 100
+print(table.round().astype(int).to_string())
+
+# %% [markdown]
+# On RiverSwim the two differ by orders of magnitude. An analysis that uses the curvature *near the
+# truth*, and carries it to the estimate by (1.12), need not pay that difference in its main term.
+#
+# ### When does $\kappa$ bound the Hessian?
+#
+# The purpose of $\kappa$ is to replace the Hessian, which depends on the unknown parameter, by a
+# matrix that does not. Suppose that $\phi_1 = 0$. Keep only the pairs in (1.7) that contain outcome
+# 1, and use $p_1 p_j \ge \kappa$. This gives
+# $v^\top \nabla^2 \ell(\theta) v \ge \kappa \sum_j (\phi_j^\top v)^2$ for every $v$, or (derived)
+#
+# $$
+# \nabla^2 \ell(\theta) \succeq \kappa \sum_i \phi_i \phi_i^\top
+# \qquad \text{if some feature is zero and } \lVert \theta \rVert \le B. \tag{1.18}
+# $$
+#
+# Both conditions are needed. A shift of the features changes the right-hand side but not the left,
+# so without a zero feature the inequality cannot hold in general. With the features $(1,0)$ and
+# $(0,1)$, the direction $v = (1,1)$ moves both logits together: the left side is $0$ and the right
+# is $2\kappa$. Outside the ball the curvature can be as small as we like. Below, the *margin* is
+# the least eigenvalue of the left side less the right, so (1.18) holds when it is not negative.
+
+
+# %%
+def margin(theta, phi, B):
+    return np.linalg.eigvalsh(hessian(theta, phi) - mnlnb.kappa(phi, B) * phi.T @ phi)[0]
+
+
+B, inside, outside = 2.0, np.array([1.0, -1.0]), np.array([4.0, -4.0])
+no_zero = np.eye(2)
+margins = {
+    "a zero feature, inside the ball": margin(inside, corner, B),
+    "a zero feature, outside the ball": margin(outside, corner, B),
+    "no zero feature, inside the ball": margin(inside, no_zero, B),
+}
+assert list(np.sign(list(margins.values()))) == [1, -1, -1]
+assert margin(inside, no_zero - no_zero[0], B) > -1e-12  # a shift repairs the last case
+print(pd.Series(margins).round(4).to_string())
+
+for phi, theta, _, _ in random_cases([0.5, B]):
+    phi = phi - phi[0]
+    gap = hessian(theta, phi) - mnlnb.kappa_floor(phi, B) * phi.T @ phi
+    assert np.linalg.eigvalsh(gap)[0] > -1e-12  # (1.18)
+
+# %% [markdown]
+# So before using a result that rests on (1.18), subtract one feature from the others in each
+# reachable set. The model is unchanged, but remember that the features may grow longer.
+#
+# ## What this does and does not show
+#
+# - The derivatives, the rank and the inequalities are proved above for all features, under the
+#   conditions stated. The random cases guard against slips in the algebra and in the code.
+# - The factor $c(R)$ needs a bound on $R$, and hence on how far the estimate is from the truth.
+#   Finding one is the work of chapters 02 and 03.
+# - `kappa` matched an exhaustive search in our two-dimensional cases. In general we know only that
+#   the true value lies between `kappa_floor` and `kappa`.
+# - A large $1/\kappa$ makes a *bound* large. It does not show that a problem is hard, nor that an
+#   algorithm whose bound contains $1/\kappa$ does badly once it is tuned.
+#
+# ## Exercises
+#
+# ### Exercise 1.1 (derive)
+#
+# Find a version of (1.18) that needs no zero feature. Let $\tilde\phi_i$ be $\phi_i$ less the
+# plain average of the $U$ features. What is the largest number $a$, depending only on $U$, for
+# which $\nabla^2 \ell(\theta) \succeq a \kappa \sum_i \tilde\phi_i \tilde\phi_i^\top$ whenever
+# $\lVert \theta \rVert \le B$? Define `hessian_floor(phi, kappa)` to return the right-hand side.
+
+# %% [markdown] tags=["solution"]
+# Put $z_i = \phi_i^\top v$. By (1.7),
+# $v^\top \nabla^2 \ell(\theta) v \ge \kappa \sum_{i \lt j} (z_i - z_j)^2$. At $\theta = 0$, where
+# every $p_i$ is $1/U$, the forms (1.7) and (1.5) are two expressions for one variance:
+# $U^{-2} \sum_{i \lt j} (z_i - z_j)^2 = U^{-1} \sum_i (\tilde\phi_i^\top v)^2$. So $a = U$ works.
+# No larger number does, since for $B = 0$ we have $\kappa = 1/U^2$ and the two sides are equal.
+
+
+# %% tags=["solution"]
+def hessian_floor(phi, kappa):
+    centred = phi - phi.mean(axis=0)
+    return len(phi) * kappa * centred.T @ centred
+
+
+# %%
+for phi, theta, _, _ in random_cases([0.5, 2]):
+    gap = mnlnb.hessian(theta, phi) - hessian_floor(phi, mnlnb.kappa_floor(phi, 2))
+    assert np.linalg.eigvalsh(gap)[0] > -1e-12
+    assert_allclose(hessian_floor(phi, len(phi) ** -2), mnlnb.hessian(0 * theta, phi), atol=1e-12)
+
+# %% [markdown]
+# ### Exercise 1.2 (implement)
+#
+# Define `rank_one_pieces(theta, phi)`, which returns $U - 1$ rows $w_i$ with
+# $\sum_i w_i w_i^\top = \nabla^2 \ell(\theta)$, in $O(Ud)$ operations. *Hint:* bring in the
+# outcomes one at a time. If those so far have total probability $q$ and mean feature $\mu$, then
+# one more, with probability $p_i$, adds $\frac{q p_i}{q + p_i} (\phi_i - \mu)(\phi_i - \mu)^\top$
+# to the weighted sum of squares about the mean.
+
+
+# %% tags=["solution"]
+def rank_one_pieces(theta, phi):
+    p = probabilities(theta, phi)
+    mass = p.cumsum()
+    means = (p[:, None] * phi).cumsum(axis=0) / mass[:, None]
+    return np.sqrt(mass[:-1] * p[1:] / mass[1:])[:, None] * (phi[1:] - means[:-1])
+
+
+# %%
+for phi, theta, _, _ in random_cases([1, 5]):
+    pieces, inverse = rank_one_pieces(theta, phi), np.eye(len(theta))
+    assert len(pieces) == len(phi) - 1
+    for w in pieces:
+        inverse -= np.outer(inverse @ w, inverse @ w) / (1 + w @ inverse @ w)  # (1.8)
+    expected = np.linalg.inv(np.eye(len(theta)) + mnlnb.hessian(theta, phi))
+    assert_allclose(inverse, expected, atol=1e-12)
+
+# %% [markdown]
+# ### Exercise 1.3 (investigate)
+#
+# Show that $c(R)$ is the best possible factor in (1.13). Use the scalar features $0$ and $1$, and
+# define `tight_case(R)`, which returns numbers $\theta$ and $u$ with range $R$ whose share is
+# within a thousandth of $c(R)$. Where on the logistic curve does the curvature fall fastest?
+
+# %% [markdown] tags=["solution"]
+# Far out in the tail, $\dot\sigma(\theta)$ is almost exactly $e^{-\theta}$. A further move outwards
+# then has $g''(t) \approx e^{-tR} g''(0)$, and the only inequality in Step 3 becomes an equality.
+
+
+# %% tags=["solution"]
+def tight_case(R):
+    return 10.0, R
+
+
+# %%
+for R in 0.5, 2.0, 8.0:
+    theta, u = np.array(tight_case(R))[:, None]
+    share = remainder(theta, u, pair, 1) / (u @ mnlnb.hessian(theta, pair) @ u / 2)
+    assert_allclose(np.ptp(pair @ u), R)
+    assert_allclose(share, mnlnb.taylor_factor(R), rtol=1e-3)
+
+# %% [markdown]
+# ### Open problem
+#
+# The bracket between `kappa_floor` and `kappa` may be as wide as a factor of $U^2$. Is there a
+# lower bound, computable in time polynomial in $U$ and $d$, that is always within a constant factor
+# of $\kappa$? We do not know. A good first step is to look for features on which the local search
+# misses the minimum, and to see by how much.
