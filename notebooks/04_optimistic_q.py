@@ -1,0 +1,957 @@
+# %% [markdown]
+# # 04. Optimistic Q-values from a closed-form bonus
+#
+# An agent that trusts its estimate may never try the action that would correct it. The usual
+# remedy is *optimism*: plan as if the world were as good as the data still allow. The talk's
+# Algorithm 1 does so by maximising over a confidence set, which is a non-convex problem for every
+# stage, state and action. **Can a formula replace that maximisation, and what does the agent that
+# uses it achieve?**
+#
+# We prove the lemma that gives the formula, build the talk's Algorithm 2 (UCRL-MNL-LL) on it, and
+# hold its regret bound, Theorem 2, against measurements. You need backward induction and regret
+# from the introduction, the derivatives of the MNL model and its constant $\kappa$, and the
+# one-pass estimator from the chapter on online mirror descent. We have only an OCR transcript of
+# the talk, so a slip that we point out may well be the transcript's.
+
+# %% tags=["parameters"]
+episodes = 2_000  # episodes in a run; full: 10_000
+seeds = 5  # seeds that are reported; full: 10
+tuning_seeds = 3  # other seeds, on which radii are chosen; full: 4
+scaling_episodes = 1_000  # episodes in a run that varies d, H, kappa or S; full: 4_000
+jobs = -1  # processes; -1 is one for each core
+
+# %%
+from functools import partial
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+
+import mnlnb
+from mnlnb import MDP, UCRLMNL, OnePassUCB, Theory, ladder, plots, river_swim, run, sweep
+from mnlnb.chapter import benchmark_table, show, use_style
+
+use_style()
+
+# %% [markdown]
+# Identities are checked at every size. Statistical findings are asserted only when the runs are at
+# least as large as the defaults.
+
+# %%
+enough_data = episodes >= 2_000 and seeds >= 5 and tuning_seeds >= 3 and scaling_episodes >= 1_000
+
+# %% [markdown]
+# ## The smallest example
+#
+# Fix a stage, a state and an action. It has at most $U$ successors, with features
+# $\phi_i \in \mathbb{R}^d$ and probabilities $p_i(\theta) \propto \exp(\phi_i^\top\theta)$.
+# Successor $i$ is worth $V_i \in [0, H]$, where $H$ is the horizon. The planner needs
+# $p(\theta^\star)^\top V$, but has only an estimate $\theta$, the accumulated Hessian
+# $\mathcal{H}$, and a radius $\beta$ with the promise that
+#
+# $$
+# \lVert \theta^\star - \theta \rVert_{\mathcal{H}} \le \beta,
+# \qquad \text{where } \lVert x \rVert_M = \sqrt{x^\top M x}. \tag{4.1}
+# $$
+#
+# Take two successors with scalar features $(0, 1)$ and values $(0, 1)$, so that
+# $p(\theta)^\top V = \sigma(\theta)$, the logistic function. Let $\theta = -5$, $\mathcal{H} = 1$
+# and $\beta = 5$. The tangent at the estimate says that the value can rise by about
+# $\beta\,\dot\sigma(-5)$. Guess first: how far can it really rise?
+
+# %%
+two, worth = np.array([[0.0], [1.0]]), np.array([0.0, 1.0])
+p_low = softmax(two @ [-5.0])
+rise = (softmax(two @ [0.0]) - p_low) @ worth
+print(f"the tangent says {5 * p_low.prod():.3f}; the truth can be {rise:.3f}")
+assert rise > 10 * 5 * p_low.prod()
+
+# %% [markdown]
+# Where the curve is flat, its slope says little about what lies further off. A valid bonus
+# therefore needs two terms: a local one for the slope, and a cruder one for the bend.
+#
+# ## The value-difference lemma
+#
+# Write $p_i = p_i(\theta)$, and $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$ for the centred features.
+#
+# **Lemma** (from the talk; the proof is derived here). If (4.1) holds and every $V_i \in [0, H]$,
+# then
+#
+# $$
+# \lvert p(\theta^\star)^\top V - p(\theta)^\top V \rvert
+# \le \epsilon_{\mathrm{fst}} + \epsilon_{\mathrm{snd}}, \tag{4.2}
+# $$
+#
+# $$
+# \epsilon_{\mathrm{fst}} = H \beta \sum_i p_i \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}, \qquad
+# \epsilon_{\mathrm{snd}} = \frac{5}{2} H \beta^2 \max_i \lVert \phi_i \rVert_{\mathcal{H}^{-1}}^2.
+# \tag{4.3}
+# $$
+#
+# **Step 1: walk from the estimate to the truth.** Put $u = \theta^\star - \theta$,
+# $X_i = \phi_i^\top u$ and $f(t) = p(\theta + tu)^\top V$. We want $f(1) - f(0)$, and by Taylor's
+# theorem that is $f'(0) + \frac12 f''(t)$ for some $t \in (0, 1)$. The promise (4.1) will enter
+# only through the Cauchy–Schwarz inequality: for any vector $x$,
+#
+# $$
+# \lvert x^\top u \rvert = \lvert (\mathcal{H}^{-1/2} x)^\top (\mathcal{H}^{1/2} u) \rvert
+# \le \beta \lVert x \rVert_{\mathcal{H}^{-1}}. \tag{4.4}
+# $$
+#
+# **Step 2: differentiate.** Let $q_i = p_i(\theta + tu)$, and let $\mathbb{E}_t$ average over $i$
+# with these weights. Since $\log q_i = \phi_i^\top\theta + tX_i - \log\sum_j
+# \exp(\phi_j^\top\theta + tX_j)$, we have $q_i' = q_i (X_i - \mathbb{E}_t X)$. In particular
+# $(\mathbb{E}_t X)' = \sum_i q_i (X_i - \mathbb{E}_t X) X_i = \mathrm{Var}_t X$. The product rule
+# now gives
+#
+# $$
+# \begin{aligned}
+# f'(t) &= \sum_i q_i V_i (X_i - \mathbb{E}_t X), \\
+# f''(t) &= \sum_i q_i V_i \left[ (X_i - \mathbb{E}_t X)^2 - \mathrm{Var}_t X \right]
+# = \mathbb{E}_t \left[ (V - \mathbb{E}_t V)(X - \mathbb{E}_t X)^2 \right].
+# \end{aligned} \tag{4.5}
+# $$
+#
+# **Step 3: the slope.** At $t = 0$ the weights are the known $p_i$, and
+# $X_i - \mathbb{E}_0 X = \bar\phi_i^\top u$. With $0 \le V_i \le H$ and (4.4) we get
+# $\lvert f'(0) \rvert \le \epsilon_{\mathrm{fst}}$.
+#
+# **Step 4: the bend.** We do not know $t$, so we need a bound that holds for any weights. Let
+# $m = \max_i \lvert X_i \rvert$, which by (4.4) is at most
+# $\beta \max_i \lVert \phi_i \rVert_{\mathcal{H}^{-1}}$. In the first form of $f''$, the square is
+# at most $4m^2$ and the variance at most $m^2$. Hence $\lvert f'' \rvert \le 5Hm^2$, and half of
+# that is at most $\epsilon_{\mathrm{snd}}$. $\square$
+#
+# **The 5/2 can be 1/2** (derived here). In the second form of $f''$, use
+# $\lvert V_i - \mathbb{E}_t V \rvert \le H$:
+#
+# $$
+# \lvert f''(t) \rvert \le H \, \mathrm{Var}_t X \le H \, \mathbb{E}_t X^2 \le H m^2. \tag{4.6}
+# $$
+#
+# This changes no rate, and our agent keeps the talk's constant. The code returns the two terms
+# without it, so that we can test both.
+
+
+# %%
+def norms(x, hessian):
+    """The norm of each row of x in the inverse of the Hessian."""
+    return np.sqrt(np.sum(x @ np.linalg.inv(hessian) * x, axis=-1))
+
+
+def two_terms(p, phi, hessian, radius, horizon):
+    """The terms of (4.3), the second without its 5/2. p is (..., U) and phi is (..., U, d)."""
+    centred = phi - p[..., None, :] @ phi
+    first = horizon * radius * np.sum(p * norms(centred, hessian), axis=-1)
+    return first, horizon * radius**2 * norms(phi, hessian).max(axis=-1) ** 2
+
+
+# %% [markdown]
+# To test the lemma we draw features, Hessians, estimates and radii at random, and put
+# $\theta^\star$ on the edge of the ellipsoid. We take $H = 1$ and the worst $V$ there is, which is
+# 1 on the successors whose probability rose and 0 on the others.
+
+
+# %%
+def random_case(rng):
+    width, dim = rng.integers(2, 5), rng.integers(1, 4)
+    phi, theta = rng.normal(size=(width, dim)), 3 * rng.normal(size=dim)
+    root, u = rng.normal(size=(dim, dim)), rng.normal(size=dim)
+    hessian, radius = root @ root.T + np.eye(dim), 10 ** rng.uniform(-2, 1)
+    u *= radius / np.sqrt(u @ hessian @ u)  # (4.1) with equality
+    p = softmax(phi @ theta)
+    return p, phi, hessian, radius, np.maximum(softmax(phi @ (theta + u)) - p, 0).sum()
+
+
+rng = np.random.default_rng(0)
+cases = [random_case(rng) for _ in range(2_000)]
+errors = np.array([case[-1] for case in cases])
+first, second = np.array([two_terms(*case[:4], horizon=1) for case in cases]).T
+bounds = {"5/2": first + 2.5 * second, "1/2": first + 0.5 * second, "0": first}
+for constant, bound in bounds.items():
+    print(f"second term times {constant:>3}: {np.sum(errors > bound + 1e-12):3d} violations")
+assert np.all(errors <= bounds["1/2"]) and np.any(errors > 2 * first + 1e-6)
+
+# %%
+truths = np.linspace(-5, 2, 141)
+eps = np.array([two_terms(p_low, two, np.eye(1), t + 5, horizon=1) for t in truths])
+curves = pd.DataFrame({"radius": truths + 5})
+curves["first term + 5/2 second (talk)"] = eps @ [1, 2.5]
+curves["first term + 1/2 second"] = eps @ [1, 0.5]
+curves["first term alone"] = eps[:, 0]
+curves["largest true change"] = softmax(np.outer(truths, two), axis=1)[:, 1] - p_low[1]
+fig, ax = plt.subplots()
+curves[1:].plot(x="radius", ax=ax, logy=True, style=["-", "--", ":", "k-"])
+ax.set(xlabel=r"radius $\beta$", ylabel="change in the expected value")
+caption = f"The smallest example at {len(curves) - 1} radii. The first term alone is no bound."
+show(fig, "04_value_difference", caption, curves)
+print(curves.iloc[100].round(3).to_string())
+assert curves["largest true change"][100] > 7 * curves["first term alone"][100]
+
+# %% [markdown]
+# The first term carries the weights $p_i$, so it is small where the outcome is nearly certain.
+# That is what keeps $\kappa$ out of the leading term of the regret. The second term is very loose,
+# but it is quadratic in the ellipsoid's width, so it is the first to fade as data arrive.
+#
+# ### Two slips in the transcript's bonus
+#
+# **The inner weight.** The transcript centres $\phi_i$ at $\sum_j p_i \phi_j$, with the outer
+# index on the weight; it must be $\sum_j p_j \phi_j$. Read literally, the lemma is false. With
+# scalar features $(1/4, 3/4)$ and $\theta = 2\log 3$ the probabilities are $(1/4, 3/4)$ too, so
+# the first term vanishes, and a term in $\beta^2$ cannot cover a change of order $\beta$.
+
+# %%
+phi, theta, radius = np.array([[0.25], [0.75]]), 2 * np.log(3), 0.01
+p = softmax(phi @ [theta])
+change = (softmax(phi @ [theta + radius]) - p) @ worth
+slope, bend = two_terms(p, phi, np.eye(1), radius, horizon=1)
+literal = radius * p @ norms(phi - p[:, None] * phi.sum(axis=0), np.eye(1)) + 2.5 * bend
+print(f"change {change:.5f}; bound as transcribed {literal:.5f}; (4.3) {slope + 2.5 * bend:.5f}")
+assert literal < change < slope + 2.5 * bend
+
+# %% [markdown]
+# **The square.** The transcript's $\epsilon_{\mathrm{snd}}$ has no square on the norm. While that
+# norm is at most 1 the omission only enlarges the bonus, but it spoils the theorem. Suppose that
+# $d = 1$, $\phi = 1$, and that each visit adds a curvature of only $\kappa$ to a ridge of 1. At
+# visit $k$ the squared norm is $1/(1 + (k-1)\kappa)$. Over $K$ visits the squares add up to about
+# $\kappa^{-1}\log(\kappa K)$, but the norms themselves to about $2\sqrt{K/\kappa}$, which puts
+# $\kappa$ back beside $\sqrt{K}$.
+
+# %%
+squares = 1 / (1 + 0.01 * np.arange(10**6))  # kappa is 0.01
+sums = pd.DataFrame({"squared": squares.cumsum(), "not squared": np.sqrt(squares).cumsum()})
+sums = sums.set_axis(sums.index + 1).loc[[10**4, 10**5, 10**6]].rename_axis("K")
+print(sums.round().to_string())
+assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol=0.02)
+
+# %% [markdown]
+# ## Algorithm 2: UCRL-MNL-LL
+#
+# The agent (from the talk) keeps an estimate $\theta_{k,h}$ and a matrix $\mathcal{H}_{k,h}$ for
+# each stage $h$, starting from $0$ and $\lambda I$. Before episode $k$ it plans backwards from
+# $V_{k,H+1} = 0$. With rewards $r_h$, successors $s_i'$ and (4.3) taken at that stage's estimate,
+#
+# $$
+# \begin{aligned}
+# Q_{k,h}(s,a) &= \min\Big( H,\ r_h(s,a) + \sum_i p_i(\theta_{k,h}) V_{k,h+1}(s_i')
+# + \epsilon_{\mathrm{fst}} + \epsilon_{\mathrm{snd}} \Big), \\
+# V_{k,h}(s) &= \max_a Q_{k,h}(s,a).
+# \end{aligned} \tag{4.7}
+# $$
+#
+# The talk also clips at 0, which never binds, and where the transcript has an argmax for $V$ it
+# must be a max. The agent plays the greedy policy $\pi_k$ of $Q_k$, and gives each transition to
+# its stage's one-pass estimator. With that transition's log-loss $\ell$, the step $\eta$, the bound
+# $B$ on $\lVert \theta^\star \rVert$, and the stage left out of the notation,
+#
+# $$
+# \begin{aligned}
+# \tilde{\mathcal{H}} &= \mathcal{H}_k + \eta \nabla^2\ell(\theta_k), \\
+# \theta_{k+1} &= \arg\min_{\lVert \theta \rVert \le B} \ \nabla\ell(\theta_k)^\top
+# (\theta - \theta_k) + \frac{1}{2\eta} \lVert \theta - \theta_k \rVert_{\tilde{\mathcal{H}}}^2, \\
+# \mathcal{H}_{k+1} &= \mathcal{H}_k + \nabla^2\ell(\theta_{k+1}).
+# \end{aligned} \tag{4.8}
+# $$
+#
+# As the chapter on mirror descent shows, the minimiser is a Newton-like step followed by a
+# projection on the ball in the norm of $\tilde{\mathcal{H}}$; we borrow that projection.
+#
+# One matter remains. Clipping makes many actions equal, and then **the tie-break is the policy**.
+# We count values within $10^{-9}$ of the best as tied, so that rounding never decides, and draw
+# one of them uniformly.
+
+
+# %%
+def break_ties(q, draws):
+    """For each row of q, the tied best action that a uniform draw from [0, 1) picks."""
+    tied = q >= q.max(axis=1, keepdims=True) - 1e-9
+    rank = np.floor(draws * tied.sum(axis=1))
+    return np.argmax(tied.cumsum(axis=1) > rank[:, None], axis=1)
+
+
+def one_pass(theta, hessian, phi, outcome, step, bound):  # (4.8)
+    def curvature(x):
+        p = softmax(phi @ x)
+        return (phi - p @ phi).T * p @ (phi - p @ phi)
+
+    temporary = hessian + step * curvature(theta)
+    gradient = softmax(phi @ theta) @ phi - phi[outcome]
+    theta = mnlnb.project(theta - step * np.linalg.solve(temporary, gradient), temporary, bound)
+    return theta, hessian + curvature(theta)
+
+
+# %%
+class TextbookAgent:
+    def __init__(self, known, radius, ridge=1.0, step=1.0):
+        self.known, self.radius, self.step = known, radius, step
+        self.theta = np.zeros((known.horizon, known.dim))
+        self.hessian = np.tile(ridge * np.eye(known.dim), (known.horizon, 1, 1))
+
+    def plan(self, rng):
+        known, horizon = self.known, self.known.horizon
+        draws = rng.random((horizon, known.states))
+        policy, self.values = np.zeros(draws.shape, int), np.zeros((horizon + 1, known.states))
+        for h in reversed(range(horizon)):
+            p = softmax(np.where(known.mask, known.features @ self.theta[h], -np.inf), axis=-1)
+            first, second = two_terms(p, known.features, self.hessian[h], self.radius, horizon)
+            future = np.sum(p * self.values[h + 1][known.successors], axis=-1)
+            q = np.minimum(horizon, known.rewards[h] + future + first + 2.5 * second)  # (4.7)
+            policy[h], self.values[h] = break_ties(q, draws[h]), q.max(axis=1)
+        return policy
+
+    def observe(self, states, actions):
+        for h, pair in enumerate(zip(states[:-1], actions, strict=True)):
+            phi = self.known.features[pair][self.known.mask[pair]]
+            outcome = list(self.known.successors[pair]).index(states[h + 1])
+            state = self.theta[h], self.hessian[h], phi, outcome, self.step, self.known.bound
+            self.theta[h], self.hessian[h] = one_pass(*state)
+
+
+# %% [markdown]
+# We shall use two problems. In **RiverSwim**, the field's benchmark, the agent swims against a
+# current along a chain of states, towards a reward at the far end. The **ladder** is ours. It has
+# six rungs; resting on the lowest pays 0.2 a step, and the top pays 1 and is never left. Each of
+# eight climbing actions goes up with probability $\sigma(\phi^\top\theta^\star)$ and otherwise
+# falls to the bottom. Its features and $\theta^\star$ are drawn from the seed, with $d = 6$,
+# $H = 12$ and $B = 4$.
+#
+# The library's name for Algorithm 2 is `OnePassUCB`. Given the same random numbers, it must agree
+# with ours on every policy, value, estimate and Hessian, episode by episode.
+
+# %%
+for mdp in river_swim(), ladder():
+    ours, theirs = (make(mdp.known, 0.1, 0.5, 3.0) for make in (TextbookAgent, OnePassUCB))
+    world = np.random.default_rng(0)
+    for k in range(100):
+        policy = ours.plan(np.random.default_rng(k))
+        assert_array_equal(policy, theirs.plan(np.random.default_rng(k)))
+        assert_allclose(ours.values, theirs.values, atol=1e-8)
+        states, actions, _ = mdp.play(policy, world)
+        ours.observe(states, actions)
+        theirs.observe(states, actions)
+        assert_allclose(ours.theta, theirs.theta, atol=1e-8)
+        assert_allclose(ours.hessian, theirs.hessian, atol=1e-8)
+    print(f"the two agents agree for {k + 1} episodes on {mdp}")
+
+# %% [markdown]
+# To see how much ties matter, give a new agent on RiverSwim a radius so large that everything is
+# clipped. A plain `argmax` takes the first action in every tie, and drifts left. Had the actions
+# been listed the other way round, the same code would look almost perfect, with no data at all.
+# We imitate those two rules by draws that are always 0 or always nearly 1.
+
+# %%
+river = river_swim()
+agent, rng = OnePassUCB(river.known, radius=10.0), np.random.default_rng(0)
+drawn = np.mean([river.value(agent.plan(rng)) for _ in range(500)])
+assert np.all(agent.values[:-1] == river.known.horizon)
+rigged = [SimpleNamespace(random=partial(np.full, fill_value=draw)) for draw in (0.0, 0.99)]
+left, right = (river.value(agent.plan(draws)) for draws in rigged)
+print(f"first action {left:.3f}; drawn {drawn:.3f}; last action {right:.3f}")
+print(f"optimal {river.optimal_value:.3f}")
+assert left < drawn < 0.1 * right and right > 0.999 * river.optimal_value
+
+# %% [markdown]
+# ## Optimism
+#
+# **Claim** (derived here, by the standard argument). If (4.1) holds at every stage in episode $k$,
+# then $V_{k,h}(s) \ge V_h^\star(s)$, the optimal value, for every $h$ and $s$.
+#
+# Both sides are 0 at stage $H + 1$. Suppose that the claim holds at stage $h + 1$. If
+# $Q_{k,h}(s,a)$ is clipped, it equals $H$, which no true value exceeds. Otherwise we apply the
+# lemma to $V_{k,h+1}$, which lies in $[0, H]$ thanks to the clipping, and then the hypothesis:
+#
+# $$
+# Q_{k,h}(s,a) \ge r_h(s,a) + p(\theta_h^\star)^\top V_{k,h+1}
+# \ge r_h(s,a) + p(\theta_h^\star)^\top V_{h+1}^\star = Q_h^\star(s,a). \tag{4.9}
+# $$
+#
+# Taking the maximum over $a$ completes the induction. $\square$
+#
+# A huge radius would pass any test of this claim, by clipping everything. So we cheat, and hand
+# the agent the *smallest* radius for which (4.1) is true, computed from $\theta^\star$. We also let
+# the stages share one estimate, so that it learns fast enough for values to come off the ceiling.
+
+
+# %%
+def distance(mdp, agent):
+    """The smallest radius for which (4.1) holds at every stage."""
+    u = mdp.theta - agent.theta
+    return np.sqrt(np.einsum("hi,hij,hj->h", u, agent.hessian, u).max())
+
+
+mdp, rng, unclipped = ladder(shared=True), np.random.default_rng(0), []
+oracle = OnePassUCB(mdp.known, lambda k: mdp.known.bound if k == 1 else distance(mdp, oracle))
+for _ in range(2_000):
+    states, actions, _ = mdp.play(oracle.plan(rng), rng)
+    assert np.all(oracle.values >= mdp.optimal_values - 1e-9)  # (4.9)
+    unclipped.append(np.mean(oracle.values[:-1, :-1] < mdp.known.horizon))
+    oracle.observe(states, actions)
+print(f"always optimistic; at the end, {unclipped[-1]:.0%} of values below the top are unclipped")
+assert unclipped[-1] > 0.3
+
+# %% [markdown]
+# ## From optimism to regret
+#
+# **Theorem 2** (from the talk). With the constants of the next section, and with probability at
+# least $1 - \delta$, the regret over $K$ episodes is, up to logarithms, at most of order
+#
+# $$
+# d H^2 \sqrt{K} + \kappa^{-1} d^2 H^2. \tag{4.10}
+# $$
+#
+# Here $\kappa$ is the least product $p_i p_j$ of two outcomes of one action, over all
+# $\lVert \theta \rVert \le B$. What follows is our own sketch, not a full proof. It takes from the
+# chapter on mirror descent that (4.1) holds at all times with $\beta$ of order $\sqrt{d}$, again
+# up to logarithms.
+#
+# **Step 1: regret is at most the bonuses collected.** Let
+# $\Delta_h = V_{k,h} - V_h^{\pi_k}$. By optimism, episode $k$'s regret is at most $\Delta_1$ at the
+# start state. Let $\epsilon_{k,h}$ be the whole bonus of the state and action visited at stage $h$.
+# It is added once in (4.7), and the lemma charges it once more for replacing $\theta_{k,h}$ by
+# $\theta_h^\star$, so $\Delta_h(s_h) \le 2\epsilon_{k,h} + p(\theta_h^\star)^\top \Delta_{h+1}$.
+# The last term is $\Delta_{h+1}(s_{h+1})$ plus noise of mean zero and size at most $H$. We unroll
+# over the stages, add up the episodes, and bound the $KH$ noises by Azuma's inequality:
+#
+# $$
+# \mathrm{Regret}_K \le 2 \sum_{h=1}^H \sum_{k=1}^K \epsilon_{k,h}
+# + O\left( H \sqrt{KH \log(1/\delta)} \right). \tag{4.11}
+# $$
+#
+# **Step 2: one cannot be surprised for ever.** Fix a stage. The visited pair has curvature
+# $M_k = \sum_i p_i \bar\phi_i \bar\phi_i^\top$. Measure it against what is already known by
+# $w_k = \mathrm{tr}(\mathcal{H}_k^{-1} M_k) = \sum_i p_i \lVert \bar\phi_i
+# \rVert_{\mathcal{H}_k^{-1}}^2$. If features have norm at most 1 and $\lambda \ge 1$, then
+# $w_k \le 1$, and so $w_k \le 2\log(1 + w_k)$. Pretend that $\mathcal{H}_{k+1} = \mathcal{H}_k +
+# M_k$. Then the determinant grows by a factor of at least $1 + w_k$, while no eigenvalue passes
+# $\lambda + K$. The logarithms telescope, and we get the *elliptical potential* bound
+#
+# $$
+# \sum_k w_k \le 2 \log\frac{\det \mathcal{H}_{K+1}}{\det \mathcal{H}_1}
+# \le 2d \log(1 + K/\lambda). \tag{4.12}
+# $$
+#
+# **Step 3: the first terms.** By Jensen's inequality $\epsilon_{\mathrm{fst}} \le
+# H\beta\sqrt{w_k}$, and by Cauchy–Schwarz $\sum_k \sqrt{w_k} \le \sqrt{K \sum_k w_k}$. A stage
+# thus contributes about $H\beta\sqrt{dK}$, and the $H$ stages $dH^2\sqrt{K}$. No $\kappa$ appears,
+# because the bonus and the Hessian carry the same weights $p_i$.
+#
+# **Step 4: the second terms.** These have no weights, and we must pay to put them in. If each
+# reachable set has a zero feature, then $M_k \succeq \kappa \sum_i \phi_i \phi_i^\top$, as the
+# chapter on the MNL model shows, and so $\max_i \lVert \phi_i \rVert_{\mathcal{H}_k^{-1}}^2 \le
+# w_k/\kappa$. A stage contributes about $H\beta^2 d/\kappa$, and all of them
+# $\kappa^{-1} d^2 H^2$. Thanks to the square we used (4.12) directly, with no $\sqrt{K}$.
+#
+# The sketch pretends once. In (4.8) the curvature that is added is taken at $\theta_{k+1}$, while
+# the bonus is taken at $\theta_k$. A full proof must show that the estimate moves so little in one
+# step that the two are comparable.
+#
+# ## Why the theory's constants do not learn
+#
+# The talk sets $\eta = \frac12\log(1+U) + B + 1$ and $\lambda = 84\sqrt2\,\eta\,(B + d)$, and gives
+# the radius only as an order. `Theory` uses the explicit radius published for the same estimator
+# in MNL bandits (after Lee and Oh, 2024), whose square is $4\lambda B^2$ plus logarithmic terms.
+# We call runs with these constants **theory**, and all others **tuned**.
+#
+# We can tell what will happen without running anything (derived here). A sample adds at most 1 to
+# any eigenvalue, so $\mathcal{H}_k \preceq (\lambda + k) I$. An action with a feature of norm 1
+# then has $\epsilon_{\mathrm{snd}} \ge \frac52 H \beta_k^2/(\lambda + k)$, so whatever the data,
+#
+# $$
+# Q_{k,h}(s,a) = H \quad \text{as long as} \quad k \le \tfrac52 \beta_k^2 - \lambda. \tag{4.13}
+# $$
+
+# %%
+rows = {}
+for name, mdp in {"RiverSwim (4, 12)": river, "ladder": ladder()}.items():
+    known = mdp.known
+    theory = Theory(known.dim, known.bound, known.outcomes, delta=0.05, stages=known.horizon)
+    beta = theory.omd_radius(1)  # the radius only grows, so this understates (4.13)
+    assert_allclose(OnePassUCB.from_theory(known).radius, beta)
+    rows[name] = theory.omd_step, theory.omd_ridge, beta, 2.5 * beta**2 - theory.omd_ridge
+constants = pd.DataFrame(rows, index=["step", "ridge", "first radius", "episodes clipped"]).T
+print(constants.round(1).to_string())
+assert constants["episodes clipped"].min() > 10**6
+
+# %% [markdown]
+# For over a million episodes, then, the agent does little but draw among ties. The ridge is a
+# second obstacle: it is so large that the estimate only creeps from zero. We check on the ladder,
+# beside an estimator with $\lambda = \eta = 1$ whose huge radius makes it act in the same way.
+
+# %%
+mdp, misses = ladder(), {}
+pair = {"theory": OnePassUCB.from_theory(mdp.known), "ridge 1, step 1": OnePassUCB(mdp.known, 1e3)}
+for name, agent in pair.items():
+    regret = run(mdp, agent, episodes).regret
+    misses[name] = np.linalg.norm(agent.theta - mdp.theta, axis=1).mean()
+    print(f"{name}: regret an episode {regret.mean():.2f}, error of theta {misses[name]:.2f}")
+    assert np.all(agent.values[:-1, :-1] == mdp.known.horizon)  # (4.13), below the top rung
+print(f"the optimal value is {mdp.optimal_value:.2f}, and theta has norm {mdp.known.bound:.2f}")
+if enough_data:
+    assert misses["theory"] > 0.7 * mdp.known.bound > 3 * misses["ridge 1, step 1"]
+
+# %% [markdown]
+# This does not contradict the theorem, which at these sizes promises nothing. Constants like these
+# are chosen to make a proof go through, and they are common in the field.
+#
+# The same constants show why line 7 of Algorithm 2 needs the square that we wrote in (4.8) and that
+# the transcript lacks. Without it, a move $v$ changes the objective by at least
+# $\lVert v \rVert_{\tilde{\mathcal{H}}} (1/(2\eta) - \lVert \nabla\ell
+# \rVert_{\tilde{\mathcal{H}}^{-1}})$. The gradient has norm at most 2, so if
+# $2/\sqrt\lambda \lt 1/(2\eta)$ no move pays, and the estimate stays at zero for ever. (Line 8
+# likewise should define $\mathcal{H}_{k+1}$.)
+
+# %%
+assert np.all(2 / np.sqrt(constants["ridge"]) < 1 / (2 * constants["step"]))
+
+# %% [markdown]
+# ## Regret against the radius
+#
+# From now on we do as published experiments do, and tune. We fix $\lambda = \eta = 1$ and try
+# constant radii, which gives up the guarantee. Radius 0 is the **greedy** agent. On the ladder,
+# each seed draws its own instance. These runs use the tuning seeds, which no later comparison
+# reports.
+
+# %%
+radii = [0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 3]
+problems = {"RiverSwim (4, 12)": river, "RiverSwim (8, 24)": river_swim(8, 24), "ladder": ladder}
+play = partial(sweep, jobs=jobs, progress=False)
+
+
+def try_radii(problem, algorithm, radii):
+    """Total regret, with a row for each tuning seed and a column for each radius."""
+    agents = {radius: partial(algorithm, radius=radius) for radius in radii}
+    result = play(problem, agents, episodes, range(10_000, 10_000 + tuning_seeds))
+    totals = {radius: regret.sum(axis=1) for radius, regret in result.regret.items()}
+    return pd.DataFrame(totals, index=result.seeds).rename_axis(index="seed", columns="radius")
+
+
+by_radius = {name: try_radii(problem, OnePassUCB, radii) for name, problem in problems.items()}
+means = pd.DataFrame({name: table.mean() for name, table in by_radius.items()})
+print(means.abs().round(1).to_string())
+
+# %%
+fig, axes = plt.subplots(1, 3, figsize=(9, 3.5), sharey=True)
+for ax, (name, table) in zip(axes, by_radius.items(), strict=True):
+    ax.plot(
+        radii[1:], table.mean()[radii[1:]], label="OnePassUCB, tuned", **plots.style("one-pass")
+    )
+    ax.plot(radii[1:], table[radii[1:]].T, ".", color=plots.BLUE, alpha=0.4)
+    ax.axhline(table[0].mean(), label="greedy", **plots.style("greedy"))
+    ax.set(xscale="log", xlabel=r"radius $\beta$", title=name)
+axes[0].set_yscale("symlog", linthresh=1)
+axes[0].set(ylabel="total regret", ylim=(-0.2, 10 * episodes))
+axes[2].legend(loc="lower right")
+caption = (
+    f"Regret after {episodes:,} episodes, linear below 1 and logarithmic above. Lines are means "
+    f"of {tuning_seeds} tuning seeds and dots are the seeds. Only the ladder rewards a bonus."
+)
+numbers = pd.concat(by_radius, names=["problem"]).stack().rename("regret").reset_index()
+show(fig, "04_regret_against_radius", caption, numbers)
+for mdp in list(problems.values())[:2]:
+    assert run(mdp, OnePassUCB(mdp.known, 0), 1).regret[0] < 0.002  # greedy, with no data
+if enough_data:
+    for name in list(problems)[:2]:
+        assert means[name][0] < 0.005 * episodes and means[name][1] > 100 * means[name][0]
+    assert 4 * means["ladder"].min() < min(means["ladder"][0], means["ladder"][1])
+
+# %% [markdown]
+# **RiverSwim does not test exploration.** At $\theta = 0$ the model takes all successors to be
+# equally likely, and under that model swimming right is already the best plan. The greedy agent is
+# almost optimal before it has any data, so there is nothing for a bonus to gain, and a large one
+# does harm. A good curve on RiverSwim shows only that the radius was tuned to be small.
+#
+# On the ladder, the same ignorance makes climbing look like a string of coin tosses. The greedy
+# agent rests, and so never learns better. Here the radius matters in both directions: too small
+# and the agent gives up, too large and it goes on exploring.
+#
+# ### Is a tuned agent still optimistic?
+#
+# For each radius we count the episodes in which the agent's values are at least the optimal ones,
+# and those in which the ellipsoid (4.1) really holds $\theta^\star$.
+
+
+# %%
+def audit(radius, seed, length):
+    mdp, rng, record = ladder(seed), np.random.default_rng([seed, 1]), []
+    agent = OnePassUCB(mdp.known, radius)
+    for _ in range(length):
+        states, actions, _ = mdp.play(agent.plan(rng), rng)
+        above = agent.values >= mdp.optimal_values - 1e-9
+        record.append((above[0, mdp.known.start], above.all(), distance(mdp, agent) <= radius))
+        agent.observe(states, actions)
+    return radius, seed, *np.mean(record, axis=0)
+
+
+events = ["optimistic at the start", "optimistic everywhere", "ellipsoid holds"]
+length, audited = min(episodes, 600), [0.01, 0.05, 0.1, 0.2, 0.5, 2, 10]
+rows = [audit(radius, seed, length) for radius in audited for seed in range(seeds)]
+audits = pd.DataFrame(rows, columns=["radius", "seed", *events])
+shares = audits.groupby("radius")[events].mean()
+print(shares.round(2).to_string())
+assert np.all(audits["optimistic everywhere"] >= audits["ellipsoid holds"])  # (4.9)
+
+# %%
+best = means["ladder"].idxmin()
+fig, ax = plt.subplots()
+shares.plot(ax=ax, logx=True, style=["o-", "s--", "^:"], clip_on=False)
+ax.axvline(best, color=plots.GREY, linewidth=1, label="least regret")
+ax.set(xlabel=r"radius $\beta$", ylabel="share of episodes")
+ax.legend(loc="center", bbox_to_anchor=(0.6, 0.5))
+caption = (
+    f"The first {length} episodes on the ladder, mean of {seeds} seeds, tuned constants. "
+    "The radius with the least regret is not optimistic everywhere, and gives no confidence set."
+)
+show(fig, "04_optimism", caption, audits)
+if enough_data:
+    assert best <= 0.1 and shares.loc[:0.1, "optimistic everywhere"].max() < 0.5
+    assert shares.loc[0.5, "optimistic everywhere"] == 1
+    assert shares.loc[:2, "ellipsoid holds"].max() == 0 < shares.loc[10, "ellipsoid holds"]
+
+# %% [markdown]
+# There is slack at both steps of the argument. Optimism arrives long before the ellipsoid holds,
+# since the bonus allows for the worst direction and the worst $V$ at every stage at once. And the
+# best regret comes at a radius that is not optimistic everywhere. The tuned agent is a useful
+# heuristic, but its radius is no statement of confidence and its values are not upper bounds.
+#
+# ## Regret against $K$
+#
+# We compare the theory constants, the tuned agent, the greedy agent and Hwang and Oh's UCRL-MNL,
+# which refits the MLE and has a bonus without the weights $p_i$ (as we recall it; see the chapter
+# on the MLE). The two tuned agents choose among the same four radii on the same tuning seeds.
+
+# %%
+candidates = [0.01, 0.02, 0.05, 0.1]
+tuning = pd.DataFrame({"OnePassUCB": means["ladder"][candidates]})
+tuning["UCRL-MNL"] = try_radii(ladder, UCRLMNL, candidates).mean()
+print(tuning.round().to_string())
+tuned = tuning.idxmin()
+agents = {
+    "OnePassUCB, theory": OnePassUCB.from_theory,
+    "greedy": partial(OnePassUCB, radius=0),
+    "UCRL-MNL, tuned": partial(UCRLMNL, radius=tuned["UCRL-MNL"]),
+    "OnePassUCB, tuned": partial(OnePassUCB, radius=tuned["OnePassUCB"]),
+}
+result = play(ladder, agents, episodes, seeds)
+
+# %% [markdown]
+# A regret that grows as $K^\alpha$ is a line of slope $\alpha$ on logarithmic axes. We fit the
+# slope of the mean regret over the last nine tenths of the run. The leading term of (4.10) has
+# slope $1/2$, and an agent that does not learn has slope 1.
+
+
+# %%
+def log_slope(x, y):
+    return np.polyfit(np.log(x), np.log(np.maximum(y, 1e-9)), 1)[0]
+
+
+late = np.geomspace(max(episodes // 10, 1), episodes, 20).round().astype(int)
+summary = result.summary()
+summary["slope"] = [log_slope(late, r.mean(0).cumsum()[late - 1]) for r in result.regret.values()]
+print(summary.round({"regret": 0, "error": 0, "slope": 2}).to_string())
+fig, (linear, logarithmic) = plt.subplots(1, 2, figsize=(9, 3.8))
+mnlnb.plot_regret(result, linear).set(ylim=(0, 3 * summary["regret"].iloc[2:].max()))
+linear.get_legend().remove()
+mnlnb.plot_regret(result, logarithmic).set(xscale="log", yscale="log")
+logarithmic.plot(late, 3 * np.sqrt(late), color=plots.GREY, linewidth=1, label="slope 1/2")
+logarithmic.legend()
+caption = (
+    f"The ladder, {episodes:,} episodes, on linear axes (cut off above) and logarithmic ones. "
+    f"Means of {seeds} seeds, each with its own instance; bands are two standard errors each way."
+)
+show(fig, "04_regret_against_episodes", caption, result.to_frame())
+
+# %%
+gaps = (result.regret["UCRL-MNL, tuned"] - result.regret["OnePassUCB, tuned"]).sum(axis=1)
+print(f"UCRL-MNL less OnePassUCB: {gaps.mean():.0f}, standard error {pd.Series(gaps).sem():.0f}")
+print(f"OnePassUCB has less regret on {np.sum(gaps > 0)} of {seeds} seeds")
+if enough_data:
+    assert_allclose(summary["slope"].iloc[:2], 1, atol=0.02)
+    assert summary["regret"]["OnePassUCB, theory"] > summary["regret"]["greedy"]
+    assert summary["regret"].iloc[2:].max() < summary["regret"]["greedy"] / 3
+    assert summary["slope"].iloc[2:].max() < 0.8
+
+# %% [markdown]
+# With the theory's constants the regret is linear, and worse than the greedy agent's. Both tuned
+# agents learn. Read the difference between those two beside its standard error: tuning absorbs
+# UCRL-MNL's factor $1/\kappa$ into the radius, so this experiment cannot show the gap between
+# the two theorems. Nor is a slope near $1/2$ a confirmation of (4.10). On a fixed problem, regret
+# flattens once the best actions are known, and turns linear if a small radius settles on a wrong
+# one; a fitted slope mixes the two.
+#
+# ## Regret against $d$, $H$, $\kappa$ and $S$
+#
+# The leading term of (4.10) has slope 1 in $d$, 2 in $H$, and 0 in $1/\kappa$ and in the number of
+# states $S$. We vary one at a time on the ladder. It is not possible to hold all else fixed:
+#
+# | We vary | By | What else changes |
+# |---|---|---|
+# | $d$ | the dimension of the unit features | logits shrink as $B/\sqrt{d}$, so $V^\star$ falls |
+# | $H$ | the horizon | $V^\star$ grows, and there are more stages to learn |
+# | $1/\kappa$ | $B = \lVert \theta^\star \rVert$ | good actions get safer, so $V^\star$ grows |
+# | $S$ | copies of each rung, with new features | there are more actions to tell apart |
+#
+# On the ladder $\kappa = \dot\sigma(B)$, so only the third row changes it. For the last row we set
+# several ladders side by side under one $\theta^\star$, and let each move land on its rung in a
+# ladder chosen when the problem is drawn.
+
+
+# %%
+def wide_ladder(seed, copies):
+    base, rng = ladder(seed), np.random.default_rng([seed, copies])
+    known = base.known
+    features = np.concatenate([ladder(seed + 1_000 * c).known.features for c in range(copies)])
+    rungs = np.tile(known.successors, (copies, 1, 1))
+    successors = np.where(rungs < 0, -1, rungs + known.states * rng.choice(copies, rungs.shape))
+    rewards = np.tile(known.rewards[0], (copies, 1))
+    return MDP(features, successors, rewards, base.theta, horizon=known.horizon, bound=known.bound)
+
+
+def inverse_kappa(known):
+    return 1 / mnlnb.kappa(known.features, known.bound, known.mask)
+
+
+families = {
+    "d": {d: partial(ladder, dim=d) for d in (2, 4, 8, 16)},
+    "H": {h: partial(ladder, horizon=h) for h in (8, 12, 18, 27)},
+    "1/kappa": {
+        inverse_kappa(ladder(bound=b).known): partial(ladder, bound=b) for b in (2, 4, 6, 8)
+    },
+    "S": {6 * c: partial(wide_ladder, copies=c) for c in (1, 2, 4, 8)},
+}
+
+# %% [markdown]
+# We do not tune again for each problem. We take two radii from the good range above, so as to see
+# which findings depend on the choice, and scale them by $\sqrt{d/6}$ as the theory would.
+
+
+# %%
+def scaled(known, radius):
+    return OnePassUCB(known, radius * np.sqrt(known.dim / 6))
+
+
+looks = {"radius 0.1": {"color": plots.BLUE}, "radius 0.05": {"color": plots.SKY}, "greedy": {}}
+agents = {name: partial(scaled, radius=r) for name, r in zip(looks, (0.1, 0.05, 0), strict=True)}
+frames = []
+for axis, family in families.items():
+    for size, problem in family.items():
+        frame = play(problem, agents, scaling_episodes, seeds).to_frame(points=1)
+        optimal = frame["seed"].map({seed: problem(seed).optimal_value for seed in range(seeds)})
+        frames.append(frame.assign(axis=axis, size=size, optimal=optimal))
+scaling = pd.concat(frames)
+table = scaling.pivot_table("regret", ["axis", "size"], "agent").loc[list(families)]
+table["optimal value"] = scaling.groupby(["axis", "size"])["optimal"].mean()
+print(table.rename(index=round, level="size").round(1).to_string())
+
+# %% [markdown]
+# We fit a slope to each seed's four regrets, and report the mean slope with its standard error.
+
+# %%
+theorem = pd.Series({"d": 1, "H": 2, "1/kappa": 0, "S": 0})
+wide = scaling.pivot_table("regret", ["axis", "agent", "seed"], "size")
+fits = wide.apply(lambda row: log_slope(row.dropna().index.astype(float), row.dropna()), axis=1)
+fits = fits.drop("greedy", level="agent").groupby(["axis", "agent"])
+slopes = fits.agg(slope="mean", error="sem").loc[list(families)]
+print((slopes.round(2) + 0.0).join(theorem.rename("theorem"), on="axis").to_string())
+
+# %%
+fig, axes = plt.subplots(1, 4, figsize=(9, 3.7), sharey=True)
+for ax, axis, symbol in zip(axes, families, ["$d$", "$H$", r"$1/\kappa$", "$S$"], strict=True):
+    sizes = np.array(list(families[axis]))
+    for name, look in looks.items():
+        plots.plot_band(ax, sizes, wide.loc[axis, name][sizes], name, marker=".", **look)
+    guide = table.loc[axis, "radius 0.1"].iloc[1] * (sizes / sizes[1]) ** theorem[axis]
+    ax.plot(sizes, guide, color=plots.GREY, linewidth=1, label="theorem's slope")
+    fitted = [f"{slopes['slope'][axis, name]:z.2f}" for name in list(looks)[:2]]
+    title = f"fitted {' and '.join(fitted)}\ntheorem {theorem[axis]}"
+    ax.set(xscale="log", yscale="log", xlabel=symbol, title=title)
+    ax.set_xticks(sizes, [f"{size:.0f}" for size in sizes])
+    ax.set_xticks([], minor=True)
+axes[0].set(ylabel="total regret", ylim=(scaling_episodes / 100, 15 * scaling_episodes))
+axes[3].legend(loc="lower center")
+caption = (
+    f"OnePassUCB, tuned, after {scaling_episodes:,} episodes on ladders. Means of {seeds} seeds; "
+    "bands are two standard errors each way. Fitted slopes are for radius 0.1 and radius 0.05."
+)
+show(fig, "04_scaling", caption, scaling)
+if enough_data:
+    assert slopes["slope"]["d"].min() > 0.4 and slopes["slope"]["H"].min() > 1
+    assert slopes["slope"][["1/kappa", "S"]].abs().max() < 0.35
+    assert table.loc["H", "greedy"][27] < table.loc["H", "greedy"][18] / 2
+
+# %% [markdown]
+# Regret grows with $d$, and faster than linearly with $H$. It changes little while $1/\kappa$ grows
+# by more than two orders of magnitude, or while the number of states grows eightfold. That is the
+# pattern of the leading term of (4.10). The exponents themselves deserve little trust, since they
+# rest on four points each and move with the radius. A fitted slope above the theorem's refutes
+# nothing either: the theorem is an upper bound, and for other constants.
+#
+# The greedy agent's regret drops at the longest horizon. There even coin tosses make the climb
+# worth trying, so it explores without being told to, and a bonus may cost more than it gains.
+#
+# ## What an episode costs
+#
+# The talk calls the cost of a round constant. That means **constant in $k$**. With $A$ actions,
+# planning computes a norm for every stage, state, action and successor, which takes $O(HSAUd^2)$
+# operations an episode. So regret is free of $S$, but time is not. The memory is one vector and one
+# matrix for each stage. We count the bytes of every array that the agent holds, beside those of a
+# log with one state and one action a step, which an MLE on the raw data would need.
+
+
+# %%
+def held_bytes(agent):
+    return sum(x.nbytes for x in vars(agent).values() if isinstance(x, np.ndarray))
+
+
+mdp, rows = ladder(), []
+agent = OnePassUCB(mdp.known, 0.1)
+for k in 100, 300, 1_000, 3_000, 10_000:
+    run(mdp, agent, k + 1 - agent.episode, seed=k)
+    rows.append((k, held_bytes(agent), 8 * k * (2 * mdp.known.horizon + 1)))
+memory = pd.DataFrame(rows, columns=["k", "OnePassUCB", "log of all episodes"]).set_index("k")
+print(memory.to_string())
+assert memory["OnePassUCB"].nunique() == 1
+assert memory["OnePassUCB"].min() >= agent.theta.nbytes + agent.hessian.nbytes
+counts = [OnePassUCB(wide_ladder(0, copies).known, 0.1).forecast()[2].size for copies in (1, 8)]
+print(f"feature norms computed in each plan: {counts[0]:,} at S = 6, and {counts[1]:,} at S = 48")
+assert counts[1] == 8 * counts[0]
+
+# %%
+cost = benchmark_table("episode_cost")
+fig, (clock, store) = plt.subplots(1, 2, figsize=(9, 3.5))
+for name, part in cost.groupby("agent"):
+    clock.loglog(part["k"], part["microseconds"], marker=".", label=name, **plots.style(name))
+for name in memory:
+    look = plots.style(name) or {"color": plots.GREY}
+    store.loglog(memory.index, memory[name], marker=".", label=name, **look)
+clock.set(xlabel="episode $k$", ylabel="microseconds an episode", ylim=(10, 3_000))
+store.set(xlabel="episode $k$", ylabel="bytes")
+clock.legend()
+store.legend()
+caption = (
+    f"One ladder, tuned constants. Left: the stored benchmark, up to episode {cost['k'].max():,}, "
+    "best of repeated timings. Right: bytes counted in this notebook."
+)
+numbers = pd.concat([cost, memory.reset_index().melt("k", var_name="agent", value_name="bytes")])
+show(fig, "04_episode_cost", caption, numbers)
+
+# %% [markdown]
+# Time and memory are flat in $k$, as claimed. In fairness, our UCRL-MNL does not slow down either.
+# In a finite MDP the counts of transitions determine the likelihood, so it need not keep the log,
+# and the one-pass update wins by a constant factor. The MLE's cost grows with $k$ when features
+# do not repeat, as in the chapters on human feedback.
+#
+# ## What this does and does not show
+#
+# - The lemma and optimism are proved, and the lemma holds with $1/2$ in place of $5/2$. Theorem 2
+#   is only sketched.
+# - With the proved constants, Algorithm 2 does not learn in any run of ours, and loses to the
+#   greedy agent. With a tuned radius it learns well on the ladder, but has no guarantee and is not
+#   always optimistic. The chapter on certified learning looks for a way to have both.
+# - Tuning took many complete runs on similar problems, which a real learner seldom has. We tuned
+#   only the radius, and left the ridge and the step at 1.
+# - The scaling experiments use one family of problems, which we designed so that greed fails. They
+#   say nothing about the worst case, which is the subject of the chapter on lower bounds.
+# - Every problem here follows the MNL model exactly, with known features, rewards and $B$.
+#
+# ## Exercises
+#
+# ### Exercise 4.1 (derive)
+#
+# Adding one vector to all of an action's features changes no probability, yet it changes
+# $\epsilon_{\mathrm{snd}}$. Show that (4.2) holds with the bound
+#
+# $$
+# \frac{H\beta}{2} \sum_i p_i \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}
+# + \frac{H\beta^2}{2} \max_i \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}^2, \tag{4.14}
+# $$
+#
+# which has no such fault and half the first term. Define `sharp_bound(p, phi, hessian, radius)`
+# for $H = 1$. The check tries it on our random cases, and confirms that it is nearly attained.
+
+# %% [markdown] tags=["solution"]
+# Since $\sum_i p_i \bar\phi_i = 0$, we may subtract $H/2$ from every $V_i$ in $f'(0)$. Then
+# $\lvert V_i - H/2 \rvert \le H/2$ halves the first term. For the second, a variance is at most
+# the mean square about any point. Choose the point $\mathbb{E}_0 X$ in (4.6), so that
+# $\mathrm{Var}_t X \le \max_i (\bar\phi_i^\top u)^2$, and apply (4.4).
+
+
+# %% tags=["solution"]
+def sharp_bound(p, phi, hessian, radius):
+    widths = radius * norms(phi - p @ phi, hessian)
+    return (p @ widths + widths.max() ** 2) / 2  # (4.14)
+
+
+# %%
+ratios = errors / [sharp_bound(*case[:4]) for case in cases]
+assert 0.95 < ratios.max() <= 1
+p, phi, hessian, radius, _ = cases[0]
+assert_allclose(sharp_bound(p, phi + 7, hessian, radius), sharp_bound(p, phi, hessian, radius))
+
+# %% [markdown]
+# ### Exercise 4.2 (implement)
+#
+# Put (4.14) into the agent, in at most ten lines. `OnePassUCB` takes as `bonus=` any function with
+# the signature of `talk_bonus(p, centred, norms, radius, horizon)`. The three arrays have shape
+# `(..., U)` and hold $p_i$, $\lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}$ and
+# $\lVert \phi_i \rVert_{\mathcal{H}^{-1}}$. Beware of the padding for actions with fewer than $U$
+# successors, where $p_i = 0$. Define `sharp_bonus`. The check works one case by hand, and then
+# repeats the test of optimism with the smallest valid radius.
+
+
+# %% tags=["solution"]
+def sharp_bonus(p, centred, norms, radius, horizon):
+    widths = radius * np.where(p > 0, centred, 0)
+    return horizon * (np.sum(p * widths, axis=-1) + widths.max(axis=-1) ** 2) / 2
+
+
+# %%
+by_hand = np.array([[[0.25, 0.75, 0]], [[3, 1, 9]], [[0, 4, 0]]])
+assert_allclose(sharp_bonus(*by_hand, 2.0, 10), [10 * 1.5 + 20 * 9])
+mdp, rng = ladder(shared=True), np.random.default_rng(0)
+sharp = OnePassUCB(mdp.known, lambda k: 4 if k == 1 else distance(mdp, sharp), bonus=sharp_bonus)
+for _ in range(2_000):
+    states, actions, _ = mdp.play(sharp.plan(rng), rng)
+    assert np.all(sharp.values >= mdp.optimal_values - 1e-9)
+    sharp.observe(states, actions)
+print(f"start value: talk's bonus {oracle.values[0, 0]:.1f}, yours {sharp.values[0, 0]:.1f}")
+print(f"optimal {mdp.optimal_value:.1f}")
+assert sharp.values[0, 0] < oracle.values[0, 0]
+
+# %% [markdown]
+# ### Exercise 4.3 (investigate)
+#
+# On the ladder, a small enough radius does exactly as badly as none: if the first plan never
+# climbs, the agent sees nothing, and so its plan never changes. Without playing any episode, find
+# `threshold`, the least radius at which a new agent on `ladder()` climbs, to within one per cent.
+# Compare it with the cliff in the figure of regret against the radius. Why is it the same for
+# every seed?
+
+# %% [markdown] tags=["solution"]
+# Before any data, $\theta = 0$ and $\mathcal{H} = I$, and every climbing feature has norm 1. So
+# the first plan's values do not depend on the seed. We bisect on whether it ever leaves rung 0.
+
+# %% tags=["solution"]
+low, threshold = 0.0, 1.0
+while threshold - low > 1e-6:
+    middle = (low + threshold) / 2
+    climbs = OnePassUCB(ladder().known, middle).plan(np.random.default_rng(0))[:, 0].any()
+    low, threshold = (low, middle) if climbs else (middle, threshold)
+print(f"threshold {threshold:.4f}")
+
+# %%
+for seed in range(3):
+    for factor, learns in (0.98, False), (1.02, True):
+        agent = OnePassUCB(ladder(seed).known, factor * threshold)
+        run(ladder(seed), agent, 50)
+        assert agent.theta.any() == learns
+
+# %% [markdown]
+# ### Open problem
+#
+# The best tuned radius is thousands of times smaller than the proved one. Is there a one-pass agent
+# that keeps a bound like (4.10), needs no tuning, and on the ladder comes within a small factor of
+# the tuned agent's regret in ten thousand episodes? Our audit suggests that a tighter radius alone
+# is not enough: with a ridge of 1, the bonus (4.3) is far too large before the ellipsoid holds.
