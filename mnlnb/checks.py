@@ -11,6 +11,7 @@ Array = NDArray[Any]  # of floats
 Indices = NDArray[np.int64]
 Shape = tuple[int | str, ...]  # a number fixes an axis; a name such as "d" leaves it free
 
+_INDEX, _UNSIGNED = np.dtype(np.int64), np.dtype(np.uint64)
 LARGEST_ENTRY = 1e100  # squares and their sums must not overflow
 LARGEST_ARRAY = 2 * 2**30  # bytes
 
@@ -60,9 +61,11 @@ def unit_interval(name: str, value: ArrayLike, shape: Shape | None = None) -> Ar
 
 
 def indices(name: str, value: ArrayLike, shape: Shape, limit: int) -> Indices:
-    """A C-ordered array of integers in [0, limit)."""
-    array = shaped(name, value, shape, "iub", "integers").astype(np.int64, order="C", copy=False)
-    unsigned = array.view(np.uint64)  # negatives wrap round, so one comparison tests both ends
+    """An array of integers in [0, limit)."""
+    array: Any = value  # an episode makes three of these calls, mostly on arrays that are ready
+    if not (type(array) is np.ndarray and array.dtype == _INDEX and array.shape == shape):
+        array = shaped(name, value, shape, "iub", "integers").astype(_INDEX, copy=False)
+    unsigned = array.view(_UNSIGNED)  # negatives wrap round, so one comparison tests both ends
     if array.size and unsigned.item(unsigned.argmax()) >= limit:
         refuse_where(name, array, unsigned >= limit, f"must lie in 0..{limit - 1}")
     return array

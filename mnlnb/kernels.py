@@ -10,11 +10,12 @@ import math
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from mnlnb.checks import Array, Indices
 
-compiled = njit(cache=True, error_model="numpy")
-inlined = njit(cache=True, error_model="numpy", forceinline=True)
+compiled = njit(cache=True, error_model="numpy", fastmath={"contract"})
+inlined = njit(cache=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
 
 
 @inlined
@@ -25,39 +26,52 @@ def dot(x: Array, y: Array) -> float:
     return total
 
 
-@inlined
-def softmax(logits: Array) -> tuple[float, float]:
-    """Turn logits into probabilities in place. Their log-sum-exp was top + log1p(rest)."""
-    top, best, rest = logits[0], 0, 0.0
-    for i in range(1, len(logits)):
-        if logits[i] > top:
-            top, best = logits[i], i
-    logits[best] = logits[0]  # the largest needs no exponential, so it waits in place 0
-    for i in range(1, len(logits)):
-        logits[i] = math.exp(logits[i] - top)
-        rest += logits[i]
-    logits[0] = logits[best]
-    logits[best] = 1.0
-    scale = 1 / (1 + rest)
-    for i in range(len(logits)):
-        logits[i] *= scale
-    return top, rest
+_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 
 
 @inlined
-def predict(theta: Array, features: Array, offsets: Array, p: Array) -> tuple[float, float]:
-    """Write the probabilities of one reachable set into p."""
-    for i in range(len(p)):
-        p[i] = dot(features[i], theta) + offsets[i]
-    return softmax(p)
+def decay(x: float) -> float:
+    """exp(x) for x <= 0, to the last digit or so, and 0 below the normal floats.
+
+    With x = k log 2 + r, this is 2^k times a short series in r. Unlike a call to `math.exp`,
+    that runs on several numbers at once, which halves the cost of planning.
+    """
+    k = np.rint(max(x, -709.0) * 1.4426950408889634)
+    r, series = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10, 0.0  # log 2, in two parts
+    r = max(r, -1.0)
+    for n in range(len(_SERIES)):
+        series = series * r + _SERIES[n]
+    return series * np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
+
+
+@inlined
+def softmax(logits: Array, scratch: Array) -> None:
+    """Turn each column of logits (U, T) into probabilities, in place. `scratch` is (2, T)."""
+    width, sets = logits.shape
+    for m in range(sets):
+        scratch[0, m], scratch[1, m] = logits[0, m], 0.0
+    for i in range(1, width):
+        for m in range(sets):
+            scratch[0, m] = max(scratch[0, m], logits[i, m])
+    for i in range(width):
+        for m in range(sets):
+            logits[i, m] = decay(logits[i, m] - scratch[0, m])
+            scratch[1, m] += logits[i, m]
+    for i in range(width):
+        for m in range(sets):
+            logits[i, m] /= scratch[1, m]
 
 
 @compiled
-def predict_each(theta: Array, features: Array, offsets: Array) -> Array:
-    p = np.empty(offsets.shape)
-    for n in range(len(p)):
-        predict(theta, features[n], offsets[n], p[n])
-    return p
+def predict(theta: Array, features: Array, offsets: Array) -> Array:
+    """The probabilities (n, U) of n reachable sets."""
+    sets, width = offsets.shape
+    logits = np.empty((width + 2, sets))
+    for n in range(sets):
+        for i in range(width):
+            logits[i, n] = dot(features[n, i], theta) + offsets[n, i]
+    softmax(logits[:width], logits[width:])
+    return logits[:width].T
 
 
 @inlined
@@ -94,14 +108,17 @@ def log_loss(
     """Total log-loss, its gradient, and rows whose Gram matrix is its Hessian."""
     sets, outcomes, dim = features.shape
     loss, gradient, rows = 0.0, np.zeros(dim), np.empty((sets, outcomes - 1, dim))
-    p, mean = np.empty(outcomes), np.empty(dim)
+    every_p, mean = predict(theta, features, offsets), np.empty(dim)
     for n in range(sets):
-        top, rest = predict(theta, features[n], offsets[n], p)
-        seen = 0.0
+        p, best, rest, seen = every_p[n], 0, 0.0, 0.0
+        for i in range(1, outcomes):  # the likeliest outcome, and the others' total
+            rest += min(p[i], p[best])
+            best = i if p[i] > p[best] else best
+        top = dot(features[n, best], theta)
         for y in range(outcomes):
-            if counts[n, y] > 0:
+            if counts[n, y] > 0:  # -log p_y, in a form that is exact as p_y nears 0 or 1
                 seen += counts[n, y]
-                loss += counts[n, y] * (top - dot(features[n, y], theta) + math.log1p(rest))
+                loss += counts[n, y] * (top - dot(features[n, y], theta) - math.log1p(-rest))
                 add_gradient(features[n], p, y, counts[n, y], gradient)
         curvature_rows(features[n], p, seen, rows[n], mean)
     return loss, gradient, rows.reshape(sets * (outcomes - 1), dim)
@@ -186,6 +203,15 @@ def project(factor: Array, x: Array, bound: float) -> None:
     raise RuntimeError("the projection on the ball did not converge")
 
 
+@inlined
+def has_choice(offsets: Array) -> bool:
+    """A set with one outcome teaches nothing."""
+    real = 0
+    for i in range(len(offsets)):
+        real += offsets[i] == 0
+    return real > 1
+
+
 @compiled
 def omd_steps(
     thetas: Array,
@@ -196,14 +222,19 @@ def omd_steps(
     outcomes: Indices,
     step: float,
     bound: float,
+    moved: NDArray[np.bool_],
 ) -> None:
     """One-pass updates in place. Sample t goes to estimator t modulo their number."""
     _, width, dim = features.shape
-    p, rows, temporary = np.empty(width), np.empty((width - 1, dim)), np.empty((dim, dim))
+    rows, temporary = np.empty((width - 1, dim)), np.empty((dim, dim))
     move, mean = np.empty(dim), np.empty(dim)
     for t in range(len(sets)):
+        if not has_choice(offsets[sets[t]]):
+            continue
+        moved[t % len(thetas)] = True
         theta, factor, phi = thetas[t % len(thetas)], factors[t % len(thetas)], features[sets[t]]
-        predict(theta, phi, offsets[sets[t]], p)
+        this = slice(sets[t], sets[t] + 1)
+        p = predict(theta, features[this], offsets[this])[0]
         curvature_rows(phi, p, step, rows, mean)
         copy_into(temporary, factor)
         for i in range(width - 1):
@@ -216,67 +247,74 @@ def omd_steps(
             theta[j] -= move[j]
         if dot(theta, theta) > (bound * (1 + 1e-14)) ** 2:
             project(temporary, theta, bound)
-        predict(theta, phi, offsets[sets[t]], p)  # the look-ahead: curvature at the new theta
+        p = predict(theta, features[this], offsets[this])[0]  # the look-ahead, at the new theta
         curvature_rows(phi, p, 1.0, rows, mean)
         for i in range(width - 1):
             absorb(factor, rows[i])
 
 
 @inlined
-def add_multiple(total: Array, weight: float, x: Array) -> None:
-    if weight != 0:  # one-hot features leave most of a factor zero
+def _combine(total: Array, first: Array, weights: Array, rows: Array) -> None:
+    """total <- weights[-1] * first + the other weights times the rows, three rows to a pass."""
+    count, scale = len(weights) - 1, weights[-1]
+    for n in range(len(total)):
+        total[n] = scale * first[n]
+    for i in range(0, count - 2, 3):
+        a, b, c = weights[i], weights[i + 1], weights[i + 2]
+        if a != 0 or b != 0 or c != 0:  # one-hot features leave most of a factor zero
+            for n in range(len(total)):
+                total[n] += a * rows[i, n] + b * rows[i + 1, n] + c * rows[i + 2, n]
+    for i in range(count - count % 3, count):
+        a = weights[i]
         for n in range(len(total)):
-            total[n] += weight * x[n]
+            total[n] += a * rows[i, n]
 
 
 @compiled
 def forecast(
-    thetas: Array, factors: Array, columns: Array, offsets: Array
-) -> tuple[Array, Array, Array]:
-    """p_i, |phi_i - mean| and |phi_i| in the inverse matrix, each (estimators, S, A, U).
+    thetas: Array, factors: Array, tiles: Array, stale: NDArray[np.bool_], out: Array
+) -> None:
+    """For each stale estimator write p_i, and |phi_i - mean| and |phi_i| in the inverse matrix.
 
-    `columns` holds the features as (d, U * S * A), so that the inner loops run over all the
-    (s, a) pairs and the processor can take several at once.
+    `out` is (3, estimators, sets, U). `tiles` is (tiles, d + 1, U * T): the features and then the
+    offsets, T sets at a time, so that the work stays in cache and inner loops run along the sets.
     """
-    (states, actions, width), (dim, size) = offsets.shape, columns.shape
-    pairs, flat_offsets = states * actions, offsets.reshape(-1, width)
-    out = np.empty((3, len(thetas), pairs, width))
-    white, work, mean = np.empty((dim, size)), np.empty((3, size)), np.empty(pairs)
-    weights, centred, plain = work[0], work[1], work[2]
+    width, dim, size = out.shape[3], thetas.shape[1], tiles.shape[2]
+    span, white, flat = size // width, np.empty((dim, size)), np.empty((3, size))
+    work, scratch = flat.reshape(3, width, span), np.empty((2, span))
+    by_outcome, weights = white.reshape(dim, width, span), np.empty(dim + 1)
     for g in range(len(thetas)):
-        work.fill(0.0)
-        for j in range(dim):
-            add_multiple(weights, thetas[g, j], columns[j])
-        for m in range(pairs):
-            for i in range(width):
-                out[0, g, m, i] = weights[i * pairs + m] + flat_offsets[m, i]
-            softmax(out[0, g, m])
-            for i in range(width):
-                weights[i * pairs + m] = out[0, g, m, i]
-        for j in range(dim):  # coordinate j of inverse(R') phi, by forward substitution
-            row, scale = white[j], 1 / factors[g, j, j]
+        for tile in range(len(tiles) * stale[g]):
+            flat.fill(0.0)
+            for j in range(dim + 1):
+                weights[j] = thetas[g, j] if j < dim else 1.0
+            _combine(flat[0], tiles[tile, dim], weights, tiles[tile])
+            softmax(work[0], scratch)
+            for j in range(dim):  # coordinate j of inverse(R') phi, by forward substitution
+                weights[j] = 1 / factors[g, j, j]
+                for i in range(j):
+                    weights[i] = -weights[j] * factors[g, i, j]
+                _combine(white[j], tiles[tile, j], weights[: j + 1], white)
+                _add_squares(by_outcome[j], work, scratch[0])
             for n in range(size):
-                row[n] = scale * columns[j, n]
-            for i in range(j):
-                add_multiple(row, -scale * factors[g, i, j], white[i])
-            mean.fill(0.0)
-            for i in range(width):
-                p, x = weights[i * pairs :], row[i * pairs :]
-                for m in range(pairs):
-                    mean[m] += p[m] * x[m]
-            for i in range(width):
-                x, about_mean, about_zero = (
-                    row[i * pairs :],
-                    centred[i * pairs :],
-                    plain[i * pairs :],
-                )
-                for m in range(pairs):
-                    about_mean[m] += (x[m] - mean[m]) ** 2
-                    about_zero[m] += x[m] ** 2
-        for n in range(size):
-            centred[n], plain[n] = math.sqrt(centred[n]), math.sqrt(plain[n])
-        for i in range(width):
-            for m in range(pairs):
-                out[1, g, m, i], out[2, g, m, i] = centred[i * pairs + m], plain[i * pairs + m]
-    tables = out.reshape(3, len(thetas), states, actions, width)
-    return tables[0], tables[1], tables[2]
+                flat[1, n], flat[2, n] = math.sqrt(flat[1, n]), math.sqrt(flat[2, n])
+            for table in range(3):
+                target = out[table, g, tile * span : (tile + 1) * span]
+                for i in range(width):
+                    for m in range(len(target)):
+                        target[m, i] = work[table, i, m]
+        stale[g] = False
+
+
+@inlined
+def _add_squares(x: Array, work: Array, mean: Array) -> None:
+    """With p in work[0], add (x - p.x)^2 to work[1] and x^2 to work[2]. Each is (U, T)."""
+    for m in range(len(mean)):
+        mean[m] = work[0, 0, m] * x[0, m]
+    for i in range(1, len(x)):
+        for m in range(len(mean)):
+            mean[m] += work[0, i, m] * x[i, m]
+    for i in range(len(x)):
+        for m in range(len(mean)):
+            work[1, i, m] += (x[i, m] - mean[m]) ** 2
+            work[2, i, m] += x[i, m] ** 2

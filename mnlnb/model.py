@@ -97,7 +97,7 @@ def one_sample(features: ArrayLike, outcome: int) -> Likelihood:
 def probabilities(theta: ArrayLike, features: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The softmax of features @ theta. Features (..., U, d) give probabilities (..., U)."""
     phi, offsets = reachable_sets(features, mask)
-    p = kernels.predict_each(checks.floats("theta", theta, phi.shape[-1:]), phi, offsets)
+    p = kernels.predict(checks.floats("theta", theta, phi.shape[-1:]), phi, offsets)
     return p.reshape(np.shape(features)[:-1])
 
 

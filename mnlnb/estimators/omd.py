@@ -64,7 +64,9 @@ class OMD(MirrorDescent):
 
     def _learn(self, features: Array, offsets: Array, outcomes: checks.Indices) -> None:
         state, order = (self._theta[None], self._factor[None]), np.arange(len(outcomes))
-        kernels.omd_steps(*state, features, offsets, order, outcomes, self.step, self.bound)
+        kernels.omd_steps(
+            *state, features, offsets, order, outcomes, self.step, self.bound, np.empty(1, bool)
+        )
 
 
 class ImplicitOMD(MirrorDescent):

@@ -68,9 +68,9 @@ def evaluate(p: Array, successors: Indices, rewards: Array, policy: Indices, sta
 
 @compiled
 def rollout(
-    p: Array, successors: Indices, policy: Indices, start: int, draws: Array
-) -> tuple[Indices, Indices]:
-    states, actions = np.full(len(policy) + 1, start), np.empty(len(policy), np.int64)
+    p: Array, successors: Indices, policy: Indices, draws: Array, states: Indices, actions: Indices
+) -> None:
+    """Write one episode from states[0]."""
     for h in range(len(policy)):
         actions[h] = policy[h, states[h]]
         chances, left = p[h % len(p), states[h], actions[h]], draws[h]
@@ -78,16 +78,19 @@ def rollout(
             if chances[i] > 0 and left >= 0:
                 states[h + 1] = successors[states[h], actions[h], i]
                 left -= chances[i]
-    return states, actions
 
 
 @compiled
-def locate(successors: Indices, states: Indices, actions: Indices) -> tuple[Indices, Indices]:
-    """Each step's pair s * A + a, and its outcome in the reachable set, or -1 if it has none."""
-    pairs, outcomes = np.empty(len(actions), np.int64), np.full(len(actions), -1)
+def locate(
+    successors: Indices, states: Indices, actions: Indices, pairs: Indices, outcomes: Indices
+) -> int:
+    """Write each step's pair s * A + a and outcome. Return the first impossible step, or -1."""
     for h in range(len(actions)):
         pairs[h] = states[h] * successors.shape[1] + actions[h]
         for i in range(successors.shape[2]):
             if successors[states[h], actions[h], i] == states[h + 1]:
                 outcomes[h] = i
-    return pairs, outcomes
+                break
+        else:
+            return h
+    return -1

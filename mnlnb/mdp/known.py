@@ -91,8 +91,8 @@ class Known:
         """Check one episode. Return each stage's pair s * A + a and its outcome, both (H,)."""
         path = checks.indices("states", states, (self.horizon + 1,), self.states)
         moves = checks.indices("actions", actions, (self.horizon,), self.actions)
-        pairs, outcomes = locate(self.successors, path, moves)
-        if outcomes[h := outcomes.argmin()] < 0:
+        pairs, outcomes = np.empty_like(moves), np.empty_like(moves)
+        if (h := locate(self.successors, path, moves, pairs, outcomes)) >= 0:
             raise ValueError(
                 f"states[{h + 1}] is {path[h + 1]}, which is not a successor of "
                 f"state {path[h]} under action {moves[h]}"

@@ -10,8 +10,9 @@ from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.confidence import LocalSet, anchored
 from mnlnb.estimators.newton import minimise
+from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.known import Known
-from mnlnb.mdp.optimism import OptimisticAgent, Schedule, as_columns, at, samples_before, theory_for
+from mnlnb.mdp.optimism import OptimisticAgent, Schedule, at, samples_before, theory_for
 from mnlnb.mdp.planning import backward_induction, plan_with_bonus
 from mnlnb.model import Likelihood
 from mnlnb.nonlinearity import kappa_floor
@@ -44,17 +45,14 @@ class CountingAgent(OptimisticAgent):
 class UCRLMNL(CountingAgent):
     """The MLE with the bonus 2 H radius max_i |phi_i| in the inverse Gram matrix (recalled).
 
-    A set with no zero feature is shifted to have one, as the analysis needs.
+    As the analysis needs, the fit is kept in the ball, and a set with no zero feature is
+    shifted to have one.
     """
 
     def __init__(self, known: Known, radius: Schedule, ridge: float = 1.0) -> None:
         super().__init__(known, radius)
-        self._penalty = checks.positive("ridge", ridge) * np.eye(known.dim)
-        features = anchored(known.features, known.mask)
-        self._rows = features.reshape(-1, known.outcomes, known.dim)
-        self._columns = as_columns(features)
-        self._thetas = np.zeros((known.parameters, known.dim))
-        self._factors = np.tile(np.sqrt(self._penalty), (known.parameters, 1, 1))
+        self._model = Forecaster(known, anchored(known.features, known.mask), ridge)
+        self._penalty = ridge * np.eye(known.dim)
 
     @classmethod
     def from_theory(cls, known: Known, delta: float = 0.05) -> "UCRLMNL":
@@ -68,22 +66,25 @@ class UCRLMNL(CountingAgent):
     @property
     def theta(self) -> Array:
         """The estimates, (H, d), or (1, d) when theta is shared."""
-        return self._thetas.copy()
+        return self._model.thetas.copy()
 
     def plan(self, rng: np.random.Generator) -> Indices:
         known = self.known
-        p, _, norms = kernels.forecast(self._thetas, self._factors, self._columns, known.offsets)
+        p, _, norms = self._model.tables()
         bonus = 2 * known.horizon * self.radius * norms.max(axis=-1)
         policy, self.values = plan_with_bonus(known, p, bonus, rng)
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
-        steps = self._count(states, actions)
+        steps, model = self._count(states, actions), self._model
         for g, pair in steps:
-            for row in self._rows[pair].copy():
-                kernels.absorb(self._factors[g], row)
+            for row in model.sets[pair].copy():
+                kernels.absorb(model.factors[g], row)
         for g in {g for g, _ in steps}:
-            self._thetas[g] = minimise(self.data(g), self._penalty, self._thetas[g])
+            model.thetas[g] = minimise(
+                self.data(g), self._penalty, model.thetas[g], bound=self.known.bound
+            )
+            model.stale[g] = True
 
 
 class LocalUCB(CountingAgent):

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
+from mnlnb.mdp.forecasts import Forecaster
+from mnlnb.mdp.induction import optimistic_induction
 from mnlnb.mdp.known import Known
-from mnlnb.mdp.optimism import OptimisticAgent, Schedule, as_columns, samples_before, theory_for
-from mnlnb.mdp.planning import plan_with_bonus
+from mnlnb.mdp.optimism import OptimisticAgent, Schedule, samples_before, theory_for
 
 Bonus = Callable[[Array, Array, Array, float, int], ArrayLike]
 
@@ -21,23 +22,21 @@ def talk_bonus(p: Array, centred: Array, norms: Array, radius: float, horizon: i
     |phi_i - sum_j p_j phi_j| and `norms` is |phi_i|, both in the inverse Hessian. Padding has
     p = 0 and norms = 0.
     """
-    if not p.shape == centred.shape == norms.shape:
-        raise ValueError(
-            f"p, centred and norms differ in shape: {p.shape, centred.shape, norms.shape}"
-        )
-    return _two_terms(p, centred, norms, horizon * radius, 2.5 * horizon * radius**2)
+    given = {"p": p, "centred": centred, "norms": norms}
+    tables = np.array([checks.floats(name, x, np.shape(p)) for name, x in given.items()])
+    return _talk_bonus(tables, checks.positive("radius", radius, or_zero=True), horizon)
 
 
 @kernels.compiled
-def _two_terms(p: Array, centred: Array, norms: Array, first: float, second: float) -> Array:
-    width, bonus = p.shape[-1], np.empty(p.shape[:-1])
-    weights, deviations, lengths, out = p.ravel(), centred.ravel(), norms.ravel(), bonus.ravel()
+def _talk_bonus(tables: Array, radius: float, horizon: int) -> Array:
+    bonus = np.empty(tables.shape[1:-1])
+    rows, out = tables.reshape(3, bonus.size, tables.shape[-1]), bonus.reshape(bonus.size)
     for n in range(len(out)):
         mean = longest = 0.0
-        for i in range(np.uint64(n * width), np.uint64((n + 1) * width)):
-            mean += weights[i] * deviations[i]
-            longest = max(longest, lengths[i])
-        out[n] = first * mean + second * longest**2
+        for i in range(rows.shape[2]):
+            mean += rows[0, n, i] * rows[1, n, i]
+            longest = max(longest, rows[2, n, i])
+        out[n] = horizon * radius * (mean + 2.5 * radius * longest**2)
     return bonus
 
 
@@ -57,15 +56,8 @@ class OnePassUCB(OptimisticAgent):
         bonus: Bonus = talk_bonus,
     ) -> None:
         super().__init__(known, radius)
-        self.ridge, self.step = checks.positive("ridge", ridge), checks.positive("step", step)
-        self.bonus = bonus
-        self._thetas = np.zeros((known.parameters, known.dim))
-        self._factors = np.tile(np.sqrt(self.ridge) * np.eye(known.dim), (known.parameters, 1, 1))
-        self._columns = as_columns(known.features)
-        self._sets = (
-            known.features.reshape(-1, known.outcomes, known.dim),
-            known.offsets.reshape(-1, known.outcomes),
-        )
+        self.ridge, self.step, self.bonus = ridge, checks.positive("step", step), bonus
+        self._model = Forecaster(known, known.features, ridge)
 
     @classmethod
     def from_theory(cls, known: Known, delta: float = 0.05) -> "OnePassUCB":
@@ -83,26 +75,32 @@ class OnePassUCB(OptimisticAgent):
     @property
     def theta(self) -> Array:
         """The estimates, (H, d), or (1, d) when theta is shared."""
-        return self._thetas.copy()
+        return self._model.thetas.copy()
 
     @property
     def hessian(self) -> Array:
         """Their accumulated Hessians, (H, d, d) or (1, d, d)."""
-        return self._factors.mT @ self._factors
+        return self._model.factors.mT @ self._model.factors
 
     def forecast(self) -> tuple[Array, Array, Array]:
         """`p`, `centred` and `norms`, as the bonus receives them."""
-        return kernels.forecast(self._thetas, self._factors, self._columns, self.known.offsets)
+        tables = self._model.tables().copy()
+        return tables[0], tables[1], tables[2]
 
     def plan(self, rng: np.random.Generator) -> Indices:
-        p, centred, norms = self.forecast()
-        bonus = self.bonus(p, centred, norms, self.radius, self.known.horizon)
-        policy, self.values = plan_with_bonus(self.known, p, bonus, rng)
+        known, radius, tables = self.known, self.radius, self._model.tables()
+        if self.bonus is talk_bonus:  # ours needs neither a copy to protect it nor a check
+            bonus = _talk_bonus(tables, radius, known.horizon)
+        else:
+            theirs = self.bonus(*self.forecast(), radius, known.horizon)
+            bonus = checks.floats("bonus", theirs, tables.shape[1:4])
+        draws = rng.random((known.horizon, known.states))
+        policy, self.values = optimistic_induction(
+            tables[0], bonus, known.successors, known.rewards, draws
+        )
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
-        samples = self.known.transitions(states, actions)
-        kernels.omd_steps(
-            self._thetas, self._factors, *self._sets, *samples, self.step, self.known.bound
-        )
+        pairs, outcomes = self.known.transitions(states, actions)
+        self._model.omd_steps(pairs, outcomes, self.step, self.known.bound)
         self.episode += 1

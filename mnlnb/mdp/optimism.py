@@ -18,7 +18,6 @@ class OptimisticAgent:
     def __init__(self, known: Known, radius: Schedule) -> None:
         if not isinstance(known, Known):
             raise ValueError(f"known must be an MDP's `.known`, not {type(known).__name__}")
-        checks.fits_in_memory("the agent's matrices", known.parameters, known.dim, known.dim)
         self.known, self._radius = known, radius
         self.episode, self.constants = 1, "tuned"
         self.values = np.zeros((known.horizon + 1, known.states))
@@ -42,8 +41,3 @@ def theory_for(known: Known, features: Array, delta: float) -> Theory:
 def samples_before(known: Known, k: int) -> int:
     """How many transitions each theta has had when episode k begins."""
     return (k - 1) * known.horizon // known.parameters
-
-
-def as_columns(features: Array) -> Array:
-    """Features (S, A, U, d) in the layout that `kernels.forecast` reads."""
-    return np.ascontiguousarray(features.transpose(3, 2, 0, 1).reshape(features.shape[3], -1))

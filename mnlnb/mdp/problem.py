@@ -73,7 +73,9 @@ class MDP:
         """One episode's states (H + 1,) and actions (H,), and the policy's exact regret."""
         known, table = self.known, self._actions(policy)
         draws = rng.random(known.horizon)
-        states, actions = induction.rollout(self._p, known.successors, table, known.start, draws)
+        states, actions = np.empty(known.horizon + 1, np.int64), np.empty(known.horizon, np.int64)
+        states[0] = known.start
+        induction.rollout(self._p, known.successors, table, draws, states, actions)
         return states, actions, self.optimal_value - self._value(table)
 
     def _actions(self, policy: ArrayLike) -> Indices:
