@@ -61,7 +61,8 @@ class ConfidenceSet(ABC):
 class KappaSet(ConfidenceSet):
     """Hwang and Oh's ellipsoid in the Gram matrix, whose radius grows as 1/kappa.
 
-    `kappa` defaults to the proved floor for the sets in the data.
+    `kappa` defaults to the proved floor for the sets in the data. It bounds the curvature on
+    the ball only, so the centre is the penalised MLE on the ball.
     """
 
     def __init__(
@@ -76,7 +77,7 @@ class KappaSet(ConfidenceSet):
         super().__init__(data, bound, delta)
         features, visits = anchored(data.features, data.mask), data.counts.sum(axis=1)
         self.kappa = kappa_floor(features, bound, data.mask) if kappa is None else kappa
-        self.centre, self.gram = self._fit(ridge), gram_matrix(features, visits, ridge)
+        self.centre, self.gram = self._fit(ridge, bound), gram_matrix(features, visits, ridge)
         self.radius = self._theory(features).kappa_radius(visits.sum(), self.kappa, ridge)
 
     def _statistic(self, theta: Array) -> float:
@@ -147,7 +148,7 @@ class LocalSet(ConfidenceSet):
     def _slack_jacobian(self, theta: Array) -> Array:
         """With v = inverse(Hessian) G, the slope of G.v is 2G less the third derivative on v, v."""
         data, (gradient, v) = self.data, self._newton_step(theta)
-        p = kernels.predict_each(theta, data.features, data.offsets)
+        p = kernels.predict(theta, data.features, data.offsets)
         centred = data.features - p[:, None] @ data.features
         weights = data.counts.sum(axis=1, keepdims=True) * p * (centred @ v) ** 2
         slope = 2 * gradient - weights.ravel() @ centred.reshape(-1, data.dim)
@@ -159,17 +160,22 @@ class LocalSet(ConfidenceSet):
         """A local maximum of p(theta).values over the set, and its theta: a lower bound only.
 
         features (U, d) and values (U,). The search begins at `start`, or else at the centre.
+        Three or more outcomes can make several peaks, so with no `start` it also begins where
+        each outcome but the worst is likeliest.
         The centre is always a candidate, so a radius that empties the set gives its value.
         """
         from scipy.optimize import minimize  # slow to import, and only this method needs it
 
         phi = checks.floats("features", features, ("U", self.data.dim))
         payoff, offsets = checks.floats("values", values, (len(phi),)), np.zeros((1, len(phi)))
-        begin = self.centre if start is None else checks.floats("start", start, phi.shape[1:])
+        starts = [self.centre if start is None else checks.floats("start", start, phi.shape[1:])]
+        if start is None and len(phi) > 2:
+            better = np.eye(len(phi))[payoff > payoff.min() + 1e-12]
+            starts += [self.maximise(phi, only, self.centre)[1] for only in better]
 
         def objective(theta: Array) -> tuple[float, Array]:
             """Minus the log-odds of the rescaled value, which keeps its slope as p saturates."""
-            p = kernels.predict_each(theta, phi[None], offsets)[0]
+            p = kernels.predict(theta, phi[None], offsets)[0]
             gain, miss = p * (payoff - payoff.min()) + 1e-300, p * (payoff.max() - payoff) + 1e-300
             slope = (miss / miss.sum() - gain / gain.sum()) @ phi
             return np.log(miss.sum()) - np.log(gain.sum()), slope
@@ -177,10 +183,11 @@ class LocalSet(ConfidenceSet):
         best = self.centre
         if self.radius > 0 and np.ptp(payoff) > 1e-12:
             inside = {"type": "ineq", "fun": self._slack, "jac": self._slack_jacobian}
-            found = minimize(
-                objective, begin, jac=True, method="SLSQP", constraints=inside, tol=1e-11
-            ).x
-            best = min(best, self._pulled_inside(found), key=lambda theta: objective(theta)[0])
+            for begin in starts:
+                found = minimize(
+                    objective, begin, jac=True, method="SLSQP", constraints=inside, tol=1e-11
+                ).x
+                best = min(best, self._pulled_inside(found), key=lambda theta: objective(theta)[0])
         return float(probabilities(best, phi) @ payoff), best
 
     def _pulled_inside(self, theta: Array) -> Array:
