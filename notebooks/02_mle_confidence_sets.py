@@ -1,0 +1,976 @@
+# %% [markdown]
+# # 02. Maximum likelihood and its confidence sets
+#
+# An optimistic agent acts as if the best model that the data still allow were the true one. So
+# which models do the data allow? We fit the multinomial logit (MNL) model by maximum likelihood
+# and put three confidence sets round the fit. The first is easy to use, but it grows with the
+# nonlinearity $1/\kappa$. The second is the talk's, and is free of $\kappa$. The third is the
+# smallest. We then plan with the second, which is the talk's Algorithm 1, and count what it costs.
+#
+# You need regret and optimism from the introduction, and the derivatives of the MNL loss,
+# self-concordance and $\kappa$ from the chapter on the model. Each is restated where it is used.
+
+# %% tags=["parameters"]
+episodes = 120  # episodes in a run of each agent; full: 300
+seeds = 3  # reported runs of each agent; full: 10
+tuning_seeds = 1  # further runs, on which the radii are chosen; full: 3
+streams = 100  # data streams in the test of coverage; full: 1_000
+problems = 80  # random maximisations compared with a grid; full: 400
+jobs = -1  # processes; -1 is one for each core
+
+# %%
+from functools import partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.lines import Line2D
+from numpy.linalg import norm
+from numpy.testing import assert_allclose
+from scipy.special import expit, log_softmax, logit, softmax, xlogy
+from scipy.stats import binomtest, chi2
+
+import mnlnb
+from mnlnb import UCRLMNL, KappaSet, Likelihood, LikelihoodRatioSet, LocalSet, LocalUCB, plots
+from mnlnb.chapter import benchmark_table, show, use_style
+
+use_style()
+
+# %% [markdown]
+# Identities are checked at every size, and statistical findings only when the runs are long
+# enough to show them.
+
+# %%
+enough_data = episodes >= 120 and seeds >= 3 and streams >= 100 and problems >= 80
+
+# %% [markdown]
+# ## The smallest example: a coin
+#
+# In the MNL model, each state and action has a known set of at most $U$ reachable states. The
+# $i$-th has a feature $\phi_i \in \mathbb{R}^d$, and comes next with probability
+# $p_i(\theta) = e^{\phi_i^\top\theta} / \sum_j e^{\phi_j^\top\theta}$.
+#
+# A coin has two outcomes, with the features $0$ for tails and $1$ for heads. Heads then has
+# probability $\sigma(\theta) = 1/(1+e^{-\theta})$. After three heads and one tail, the likelihood
+# $\sigma(\theta)^3 (1-\sigma(\theta))$ is greatest at $\sigma(\theta) = 3/4$, so the maximum
+# likelihood estimate (MLE) is $\hat\theta = \log 3$.
+
+# %%
+coin = np.array([[0.0], [1.0]])
+estimate = mnlnb.fit_mle([coin] * 4, [1, 1, 1, 0])
+assert_allclose(estimate, np.log(3))
+print(estimate.round(4))
+
+# %% [markdown]
+# ## The MLE by Newton's method
+#
+# Suppose that we have $n$ samples. Sample $t$ consists of the features $\phi_{t,i}$ of a reachable
+# set and the outcome $y_t$, which was drawn from $p_t(\theta^\star)$. The agent may have chosen
+# that set by looking at all the earlier samples. Throughout, $\lVert \phi \rVert \le 1$, and the
+# true parameter lies in a known ball, $\lVert \theta^\star \rVert \le B$. In the talk each stage
+# $h$ has its own parameter, so before episode $k$ each has $n = k - 1$ samples.
+#
+# With the log-loss $\ell_t(\theta) = -\log p_{t,y_t}(\theta)$ and a ridge $\lambda \ge 0$, the MLE
+# $\hat\theta$ minimises (talk)
+#
+# $$
+# L(\theta) = \sum_{t=1}^n \ell_t(\theta) + \frac{\lambda}{2} \lVert \theta \rVert^2. \tag{2.1}
+# $$
+#
+# Write $\bar\phi_{t,i} = \phi_{t,i} - \sum_j p_{t,j}(\theta)\phi_{t,j}$ for a feature less its
+# mean. Summing the derivatives of the chapter on the model gives the gradient and the Hessian,
+#
+# $$
+# G(\theta) = -\sum_t \bar\phi_{t,y_t} + \lambda\theta, \qquad
+# \mathcal{H}(\theta) = \sum_t \sum_i p_{t,i}(\theta) \bar\phi_{t,i} \bar\phi_{t,i}^\top
+# + \lambda I. \tag{2.2}
+# $$
+#
+# Samples from the same reachable set can be merged, so the code takes $m$ sets and counts how often
+# each outcome of each was seen. Unmerged samples are the case in which each set has a single count.
+
+
+# %%
+def penalised_loss(theta, features, counts, ridge):
+    """L, G and the Hessian at theta (..., d), for features (m, U, d) and counts (m, U)."""
+    log_p = log_softmax(np.einsum("mud,...d->...mu", features, theta), axis=-1)
+    p = np.exp(log_p)
+    centred = features - p[..., None, :] @ features
+    weighted = (counts.sum(axis=1, keepdims=True) * p)[..., None] * centred
+    value = -(counts * log_p).sum(axis=(-2, -1)) + ridge * (theta**2).sum(axis=-1) / 2  # (2.1)
+    gradient = -np.einsum("mu,...mud->...d", counts, centred) + ridge * theta  # (2.2)
+    hessian = (weighted.mT @ centred).sum(axis=-3) + ridge * np.eye(theta.shape[-1])
+    return value, gradient, hessian
+
+
+# %% [markdown]
+# The Hessian is positive semidefinite, so $L$ is convex and any point with $G = 0$ is a minimiser.
+# Near $\theta$ we have $G(\theta + u) \approx G(\theta) + \mathcal{H}(\theta) u$. Newton's method
+# takes the step $u$ that makes the right side zero, and repeats:
+#
+# $$
+# \theta \leftarrow \theta - \mathcal{H}(\theta)^{-1} G(\theta). \tag{2.3}
+# $$
+
+
+# %%
+def newton(features, counts, ridge):
+    theta = np.zeros(features.shape[-1])
+    for _ in range(25):
+        _, gradient, hessian = penalised_loss(theta, features, counts, ridge)
+        step = np.linalg.solve(hessian, gradient)
+        theta = theta - step  # (2.3)
+        if norm(step) < 1e-10:
+            return theta
+    raise RuntimeError("Newton's method did not converge")
+
+
+# %% [markdown]
+# Our running example has $d = 2$, so that we can draw it. There are six reachable sets with $U = 3$
+# outcomes each. In every set the first feature is zero and the other two are random unit vectors.
+
+
+# %%
+def unit_vectors(angles):
+    return np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+
+
+rng = np.random.default_rng(0)
+pool = unit_vectors(rng.uniform(0, 2 * np.pi, (6, 3)))
+pool[:, 0] = 0
+direction = np.array([0.8, -0.6])
+truth, bound, delta = 1.5 * direction, 2.0, 0.05
+
+
+def draw_counts(n, theta, rng):
+    """Counts (6, 3) of n samples, each from a set of the pool chosen uniformly."""
+    chances = softmax(pool @ theta, axis=-1) / len(pool)
+    return rng.multinomial(n, chances.ravel()).reshape(chances.shape)
+
+
+# %%
+counts = draw_counts(500, truth, rng)
+which, outcomes = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), 3)
+for ridge in (0.0, 1.0, 10.0):
+    estimate = newton(pool, counts, ridge)
+    assert_allclose(mnlnb.fit_mle(pool[which], outcomes, ridge), estimate, atol=1e-8)
+    print(f"ridge {ridge:4}: estimate {estimate.round(3)}, truth {truth.round(3)}")
+
+# %% [markdown]
+# The library's fit to the 500 separate samples agrees with ours to the counts. It also shortens any
+# step that fails to lower $L$, which (2.3) alone does not guarantee. As an outside check, the unit
+# tests in `tests/estimators/test_mle.py` have it reproduce the fit to travel-mode choices that is
+# published in Greene's *Econometric Analysis*.
+#
+# ### When there is no MLE
+#
+# After four heads and no tail, the likelihood $\sigma(\theta)^4$ rises for ever. In general the
+# data are *separable* if some direction $u$ has $(\phi_{t,y_t} - \phi_{t,i})^\top u \ge 0$ for all
+# $t$ and $i$, strictly for at least one pair. Moving along $u$ raises the probability of some
+# observed outcome and lowers that of none, so without a ridge there is no minimiser. An online
+# learner often begins here, since a few samples are easily separated. Any $\lambda \gt 0$ makes
+# $L$ grow in every direction and restores a unique minimiser, which drifts away as $\lambda \to 0$.
+
+# %%
+try:
+    mnlnb.fit_mle([coin] * 4, [1, 1, 1, 1])
+except ValueError as refusal:
+    print(refusal)
+else:
+    raise AssertionError("separable data have no MLE")
+
+ridges = [1.0, 1e-2, 1e-4, 1e-6]
+drift = pd.Series([mnlnb.fit_mle([coin] * 4, [1] * 4, r)[0] for r in ridges], ridges)
+print(drift.rename_axis("ridge").round(2).to_string())
+assert (np.diff(drift) > 3).all()
+
+# %% [markdown]
+# ## From an estimate to a set
+#
+# We want sets that, with probability at least $1 - \delta$, hold $\theta^\star$ *for every $n$ at
+# once*. An agent consults its set in every episode, so a guarantee for one fixed $n$ is not enough.
+# We write $\lVert x \rVert_M = \sqrt{x^\top M x}$. Two of our three sets start from the same two
+# observations.
+#
+# First, the gradient at the truth is noise plus the pull of the ridge. By (2.2),
+#
+# $$
+# G(\theta^\star) = Z + \lambda\theta^\star, \qquad
+# Z = \sum_t \Big( \sum_i p_{t,i}(\theta^\star) \phi_{t,i} - \phi_{t,y_t} \Big). \tag{2.4}
+# $$
+#
+# Given the past, each term of $Z$ is a mean less a draw, and so has mean zero. That makes $Z$ a
+# *martingale*, however the agent chose its actions.
+#
+# Second, a difference of gradients is a Hessian times a difference of parameters. For any $\theta$,
+# put $u = \theta^\star - \theta$ and integrate the derivative of $s \mapsto G(\theta + su)$:
+#
+# $$
+# G(\theta^\star) - G(\theta) = M u, \qquad
+# M = \int_0^1 \mathcal{H}(\theta + su) \, ds. \tag{2.5}
+# $$
+#
+# So a small gradient means a small error, provided that $M$ is large. But $M$ depends on the
+# unknown $\theta^\star$. The two sets differ in what they do about that.
+#
+# ## The first set: assume the least curvature everywhere
+#
+# This is the route of Hwang and Oh (2023). We recall their result, and derive it here from one
+# recalled inequality. Let $\kappa$ be the least product $p_i(\theta) p_j(\theta)$ of two different
+# outcomes, over all reachable sets and all $\theta$ in the ball. It can be as small as
+# $e^{-4B}/U^2$. Subtracting one vector from all the features of a set changes no probability, so we
+# may assume that each set has a zero feature $\phi_0$ (the subtraction may double the norms).
+#
+# **Step 1: bound the curvature.** A covariance is a sum over pairs. Keep only the pairs that
+# include the zero feature:
+#
+# $$
+# \nabla^2\ell(\theta) = \sum_{i \lt j} p_i p_j (\phi_i - \phi_j)(\phi_i - \phi_j)^\top
+# \succeq \sum_{j \ne 0} p_0 p_j \phi_j \phi_j^\top \succeq \kappa \sum_j \phi_j \phi_j^\top.
+# $$
+#
+# Sum over the samples, and use $\kappa \le 1$ for the ridge. Everywhere in the ball,
+#
+# $$
+# \mathcal{H}(\theta) \succeq \kappa A, \qquad
+# A = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top. \tag{2.6}
+# $$
+#
+# The Gram matrix $A$ (not to be confused with the number of actions) is free of $\theta$.
+#
+# **Step 2: turn the gradient into an error.** Since (2.6) holds only in the ball, let $\hat\theta$
+# minimise $L$ over the ball, and put $u = \theta^\star - \hat\theta$. The segment from $\hat\theta$
+# to $\theta^\star$ stays in the ball, so $M \succeq \kappa A$. And $L$ cannot fall as we leave its
+# minimiser along that segment, so $G(\hat\theta)^\top u \ge 0$. By (2.5) and Cauchy–Schwarz,
+#
+# $$
+# \kappa \lVert u \rVert_A^2 \le u^\top M u = \big(G(\theta^\star) - G(\hat\theta)\big)^\top u
+# \le G(\theta^\star)^\top u \le \lVert G(\theta^\star) \rVert_{A^{-1}} \lVert u \rVert_A.
+# $$
+#
+# Now divide by $\kappa \lVert u \rVert_A$. **This is where $1/\kappa$ enters.**
+#
+# **Step 3: bound the noise.** For bounded noise, the self-normalised bound of Abbasi-Yadkori, Pál
+# and Szepesvári (2011; recalled) says that with probability at least $1-\delta$, for all $n$,
+#
+# $$
+# \lVert Z \rVert_{A^{-1}}^2 \le \log\frac{\det A}{\lambda^d} + 2\log\frac{1}{\delta}.
+# $$
+#
+# The trace of $A$ is at most $d\lambda + nU$, and a product of $d$ eigenvalues is at most the
+# $d$-th power of their mean, so $\det A \le (\lambda + nU/d)^d$. Also $A \succeq \lambda I$, so
+# $\lVert \lambda\theta^\star \rVert_{A^{-1}} \le \sqrt\lambda B$. Add the two parts of (2.4):
+#
+# $$
+# \lVert \theta^\star - \hat\theta \rVert_A \le \beta_\kappa = \frac{1}{\kappa} \left(
+# \sqrt{d \log\Big(1 + \frac{nU}{d\lambda}\Big) + 2\log\frac{1}{\delta}} + \sqrt\lambda B \right).
+# \tag{2.7}
+# $$
+#
+# Each of our sets has the form "$\theta$ is in the ball, and a *statistic* of $\theta$ is at most a
+# *radius*". The code returns those two. For $\kappa$ it uses the library's proved lower bound.
+
+
+# %%
+def kappa_set(theta, features, counts, bound, ridge=1.0):
+    n, (_, outcomes, dim) = counts.sum(), features.shape
+    gram = ridge * np.eye(dim) + np.einsum("mv,mud,mue->de", counts, features, features)  # (2.6)
+    centre = newton(features, counts, ridge)
+    assert norm(centre) <= bound  # this short version needs the MLE to fall in the ball
+    statistic = np.sqrt((((theta - centre) @ gram) * (theta - centre)).sum(axis=-1))
+    noise = np.sqrt(dim * np.log1p(n * outcomes / (dim * ridge)) + 2 * np.log(1 / delta))
+    radius = (noise + np.sqrt(ridge) * bound) / mnlnb.kappa_floor(features, bound)  # (2.7)
+    return statistic, radius
+
+
+# %% [markdown]
+# ## The second set: let each candidate bring its own curvature
+#
+# Step 1 charged every sample the curvature of the most lopsided transition in the whole ball. Step
+# 3 then charged it the noise of the most uncertain one. But no sample is both. The covariance of
+# the $t$-th term of $Z$ is the covariance of the feature under $p_t(\theta^\star)$, and that is
+# exactly $\nabla^2\ell_t(\theta^\star)$. **Where the loss is flat, the noise is small too.** So the
+# natural yardstick for $Z$ is $\mathcal{H}(\theta^\star)$, the *local norm*.
+#
+# A self-normalised bound of Bernstein's type uses that variance (Faury, Abeille, Calauzènes and
+# Fercoq, 2020, for two outcomes; Périvier and Goyal, 2022, for more). As we recall it, there is an
+# absolute constant $c_0$ so that with probability at least $1-\delta$, for all $n$,
+#
+# $$
+# \lVert Z \rVert_{\mathcal{H}(\theta^\star)^{-1}} \le c_0 \left( \sqrt\lambda
+# + \frac{d \log\big(2 + n/(d\lambda)\big) + \log(1/\delta)}{\sqrt\lambda} \right). \tag{2.8}
+# $$
+#
+# The two terms balance when $\lambda$ is as large as the numerator. With $k = n + 1$ and
+# $\lambda_k = d\log(k/\delta)$, the right side is therefore a constant times $\sqrt{\lambda_k}$.
+# (A ridge that changes with $k$ needs a union bound over $k$, which alters only that constant.) The
+# pull of the ridge in (2.4) adds at most $\sqrt{\lambda_k} B$, as before. For the unconstrained MLE
+# $G(\hat\theta) = 0$, so $\theta^\star$ belongs to
+#
+# $$
+# \mathcal{C} = \left\lbrace \lVert \theta \rVert \le B :
+# \lVert G(\theta) - G(\hat\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \le \beta \right\rbrace,
+# \qquad \beta = (B + 3)\sqrt{\lambda_k}. \tag{2.9}
+# $$
+#
+# The set is the talk's. The choice of $\lambda_k$ and the constant $3$ are recalled from Li, Zhang,
+# Zhao and Zhou (2024); our argument gives only their order. With $H$ stages, $\delta$ becomes
+# $\delta/H$. We never needed to know $\mathcal{H}(\theta^\star)$: each candidate $\theta$ is tested
+# with its own Hessian, which is the right one when the candidate is the truth.
+
+
+# %%
+def local_set(theta, features, counts, bound, ridge=None):
+    theory_ridge = features.shape[-1] * np.log((counts.sum() + 1) / delta)
+    _, gradient, hessian = penalised_loss(theta, features, counts, ridge or theory_ridge)
+    step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+    return np.sqrt((gradient * step).sum(axis=-1)), (bound + 3) * np.sqrt(theory_ridge)  # (2.9)
+
+
+# %% [markdown]
+# The radius has no $\kappa$, but has $\kappa$ merely moved into the shape of the set? It has not,
+# and self-concordance shows why (derived here). Take any $\theta \in \mathcal{C}$, and let
+# $u = \theta^\star - \theta$. Within a reachable set the numbers $\phi_i^\top u$ differ by at most
+# $R = 4B$. Self-concordance says that going a share $s$ of the way costs at most a factor $e^{-sR}$
+# of curvature, from whichever end we start. Since
+# $\int_0^1 e^{-sR} ds = (1 - e^{-R})/R \ge 1/(1+R)$, the matrix of (2.5) satisfies both
+# $(1+R) M \succeq \mathcal{H}(\theta)$ and $(1+R) M \succeq \mathcal{H}(\theta^\star)$. Hence
+#
+# $$
+# \begin{aligned}
+# \lVert u \rVert_{\mathcal{H}(\theta^\star)} &\le \sqrt{1+R} \, \lVert u \rVert_M
+# = \sqrt{1+R} \, \lVert G(\theta^\star) - G(\theta) \rVert_{M^{-1}} \\
+# &\le (1+R) \left( \lVert G(\theta^\star) \rVert_{\mathcal{H}(\theta^\star)^{-1}}
+# + \lVert G(\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \right) \le 2 (1 + 4B) \beta.
+# \end{aligned} \tag{2.10}
+# $$
+#
+# Averaging the curvature along the segment costs a polynomial in $B$, where taking its minimum cost
+# an exponential.
+#
+# ### Three remarks on the slides
+#
+# We work from a machine transcript of the talk, so any of these slips may be the transcript's.
+#
+# **The radius hides a factor $B$.** The transcript bounds the statistic of (2.9) by
+# $\sqrt{d\log(kH/\delta)}$. That is right as an order in $d$ and $k$, but not as a number. With no
+# data, $G(\theta^\star) = \lambda\theta^\star$ and $\mathcal{H} = \lambda I$, so the statistic is
+# $\sqrt\lambda \lVert \theta^\star \rVert$. With the ridge $\lambda_k$, this exceeds the bound *for
+# certain* once $\lVert \theta^\star \rVert \gt 1$. A ridge smaller by $B^2$ would mend that case,
+# but would bring $B$ back through the $1/\sqrt\lambda$ of (2.8). Here is the counterexample, with
+# $H = 1$ and $\lVert \theta^\star \rVert = B$. Data do not soon rescue the shorter radius.
+
+# %%
+rows = []
+for n in (0, 100):
+    for size in (0.5, 2.0, 4.0, 8.0):
+        seen = draw_counts(n, size * direction, rng)
+        statistic, radius = local_set(size * direction, pool, seen, size)
+        rows.append((n, size, statistic, np.sqrt(2 * np.log((n + 1) / delta)), radius))
+erratum = pd.DataFrame(rows, columns=["n", "B", "statistic", "without B", "radius (2.9)"])
+print(erratum.round(2).to_string(index=False))
+assert ((erratum["statistic"] > erratum["without B"]) == (erratum["B"] > 1)).all()
+assert (erratum["statistic"] < erratum["radius (2.9)"]).all()
+
+# %% [markdown]
+# **The Hessian needs centred features.** The transcript has $\sum_i \dot p_i \phi_i\phi_i^\top$.
+# Read with $\dot p_i = p_i(1-p_i)$, this is right for a coin, but with three outcomes it misses the
+# cross terms of (2.2), and can err either way.
+
+# %%
+for scalars, exact in [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)]:
+    phi = np.array(scalars, float)[:, None]
+    uncentred = (1 / 3 * 2 / 3 * phi**2).sum()  # every probability is 1/3 at theta 0
+    assert_allclose(mnlnb.hessian([0.0], phi), exact)
+    assert abs(uncentred - exact) > 0.2
+    print(f"features {scalars}: Hessian {exact:.3f}, uncentred formula {uncentred:.3f}")
+
+# %% [markdown]
+# **A value is a maximum.** Where the transcript defines $V$ as $\arg\max_a Q$, read $\max_a Q$.
+#
+# ## The third set: compare likelihoods
+#
+# This set is not in the talk. It is due to Lee, Yun and Jun (2024), and its radius is checked in
+# their paper; the argument below is written out here. It needs no Hessian and no ridge, so in this
+# section $L$ has $\lambda = 0$ and $\hat\theta$ minimises it over the ball. Its one tool is
+# **Ville's inequality**: a non-negative martingale that starts at $1$ *ever* reaches $1/\delta$
+# with probability at most $\delta$. (Stop it when it first gets there. Its mean is still $1$, so
+# Markov's inequality applies.)
+#
+# **Step 1: a martingale.** For a fixed $\theta$, the likelihood ratio
+# $e^{L(\theta^\star) - L(\theta)}$ is a product of factors
+# $p_{t,y_t}(\theta)/p_{t,y_t}(\theta^\star)$. Given the past, each has the mean
+# $\sum_i p_{t,i}(\theta^\star) \, p_{t,i}(\theta)/p_{t,i}(\theta^\star) = 1$. So the ratio is a
+# martingale. We cannot put $\hat\theta$ for $\theta$, since it depends on the data. But an average
+# of martingales is a martingale, so we average over $\theta$ uniform in the ball. By Ville's
+# inequality, with probability at least $1-\delta$, for all $n$,
+#
+# $$
+# \mathbb{E}_\theta \, e^{L(\theta^\star) - L(\theta)} \le 1/\delta. \tag{2.11}
+# $$
+#
+# **Step 2: part of the ball is nearly as good as $\hat\theta$.** The gradient of $\ell_t$ is an
+# average of differences of features, so $L$ has a slope of at most
+# $\Lambda = \sum_t \max_{i,j} \lVert \phi_{t,i} - \phi_{t,j} \rVert$. Shrink the ball towards
+# $\hat\theta$ by a factor $c \in (0, 1]$. The small ball lies inside the large one and has a share
+# $c^d$ of its volume. Its points are within $2cB$ of $\hat\theta$, so on it
+# $L(\theta) \le L(\hat\theta) + 2cB\Lambda$. Keep only this part of the average in (2.11), and take
+# logarithms:
+#
+# $$
+# L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta} + d\log\frac{1}{c} + 2cB\Lambda.
+# $$
+#
+# **Step 3: choose $c$.** The right side is least at $c = d/(2B\Lambda)$, where the last two terms
+# make $d\log(2eB\Lambda/d)$. If that $c$ exceeds $1$, take $c = 1$, and they make less than $d$. So
+#
+# $$
+# L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta}
+# + d \log\max\Big(e, \frac{2eB\Lambda}{d}\Big). \tag{2.12}
+# $$
+#
+# There is no $\kappa$, and $B$ appears only inside a logarithm. As $L$ is convex, so is the set.
+
+
+# %%
+def ratio_set(theta, features, counts, bound):
+    centre, dim = newton(features, counts, 0.0), features.shape[-1]
+    assert norm(centre) <= bound  # as in kappa_set
+    loss, least = (penalised_loss(point, features, counts, 0.0)[0] for point in (theta, centre))
+    widths = norm(features[:, :, None] - features[:, None], axis=-1).max(axis=(1, 2))
+    slope = counts.sum(axis=1) @ widths
+    radius = np.log(1 / delta) + dim * np.log(max(np.e, 2 * np.e * bound * slope / dim))  # (2.12)
+    return loss - least, radius
+
+
+# %% [markdown]
+# The library has the same three sets, and also handles an MLE on the edge of the ball. All use
+# theory constants unless we say otherwise. Their radii are in different units, so we compare the
+# sets themselves next.
+
+# %%
+KINDS = {"kappa": KappaSet, "local": LocalSet, "likelihood ratio": LikelihoodRatioSet}
+TEXTBOOK = dict(zip(KINDS, [kappa_set, local_set, ratio_set], strict=True))
+COLOURS = dict(zip(KINDS, [plots.RED, plots.GREEN, plots.PINK], strict=True))
+DASHES = dict(zip(KINDS, ["-.", "--", "-"], strict=True))
+LOOK = {name: {"color": COLOURS[name], "linestyle": DASHES[name], "label": name} for name in KINDS}
+
+points = rng.uniform(-bound, bound, (50, 2))
+for name, kind in KINDS.items():
+    library = kind(Likelihood(pool[which], outcomes), bound, delta)
+    statistic, radius = TEXTBOOK[name](points, pool, counts, bound)
+    assert_allclose(library.statistic(points), statistic, rtol=1e-6)
+    assert_allclose(library.radius, radius)
+    print(f"{name:16}  statistic of the truth {library.statistic(truth):5.2f}, radius {radius:.1f}")
+
+# %% [markdown]
+# ## What do the sets look like?
+#
+# We test every point of a grid, using the textbook versions because they take a whole grid at once.
+# The grid is polar and is finest near the truth, since the sets differ so much in size.
+# Guess first: how many samples does the $\kappa$ set need before it rules out anything at all?
+
+
+# %%
+def excess(name, grid, counts):
+    """At most 1 exactly at the points that are both in the ball and within the radius."""
+    statistic, radius = TEXTBOOK[name](grid, pool, counts, bound)
+    return np.maximum(statistic / radius, norm(grid, axis=-1) / bound)
+
+
+distances, angles = np.geomspace(1e-4, 4, 200), np.linspace(0, 2 * np.pi, 121)
+polar = truth + distances[:, None, None] * unit_vectors(angles)
+cells = distances[:, None] ** 2 * np.log(distances[1] / distances[0]) * angles[1]
+rng = np.random.default_rng(1)
+samples = {n: draw_counts(n, truth, rng) for n in (1_000, 30_000, 10_000_000)}
+levels = {(n, name): excess(name, polar, samples[n]) for n in samples for name in KINDS}
+areas = pd.Series({key: (cells * (level[:, 1:] <= 1)).sum() for key, level in levels.items()})
+areas = areas.rename_axis(["n", "set"]).rename("area")
+
+# %%
+fig, axes = plt.subplots(1, 3, figsize=(9, 4.2))
+for ax, n in zip(axes, samples, strict=True):
+    ax.add_patch(plt.Circle((0, 0), bound, color="0.93", zorder=0))
+    for name in KINDS:
+        look = {"colors": COLOURS[name], "linestyles": DASHES[name]}
+        ax.contour(polar[..., 0], polar[..., 1], levels[n, name], [1], **look)
+    ax.plot(*truth, "k.", ms=2)
+    ax.axis((-2.1, 2.1, -2.1, 2.1) if n < 10**6 else (0.4, 2.0, -1.7, -0.1))
+    ax.set(title=f"{n:,} samples", xlabel="first coordinate of $\\theta$", aspect="equal")
+axes[0].set_ylabel("second coordinate of $\\theta$")
+fig.legend(handles=[Line2D([], [], **LOOK[k]) for k in KINDS], loc="outside upper center", ncols=3)
+caption = (
+    f"The three sets with theory constants, B = {bound:g} and delta = {delta}; one draw of data "
+    "for each panel. The grey disc is the ball and the dot is the truth. The last panel is a zoom."
+)
+show(fig, "02_three_sets", caption, areas.reset_index())
+area = areas.unstack()[list(KINDS)]
+print(area.round(4).to_string())
+assert (np.diff(area, axis=1) < 0).all()
+assert ((levels[30_000, "kappa"] <= 1) == (norm(polar, axis=-1) <= bound)).all()
+
+# %% [markdown]
+# The table gives the areas, as the grid measures them. Even with this small $B$, the $\kappa$ set
+# is still the whole ball in the middle panel, and it takes shape only when the other two have
+# shrunk to specks. The talk's set is far smaller, and the likelihood-ratio set is smaller again.
+#
+# ## Do the sets hold the truth?
+#
+# A small set is worthless if it misses $\theta^\star$. We simulate many streams in which each
+# outcome decides the next reachable set, as in an MDP, and build the sets at several times along
+# each. For each stream we record the largest ratio of the truth's statistic to the radius. The
+# stream is *covered* if that ratio is at most $1$. The same number tells us what would have
+# happened with a shorter radius: a set with a share $s$ of the radius covers the stream if the
+# ratio is at most $s$.
+
+# %%
+looks = (10, 30, 100, 300, 1_000, 3_000)
+rng, chances = np.random.default_rng(2), softmax(pool @ truth, axis=-1)
+state, tallies = np.zeros(streams, int), np.zeros((streams, *chances.shape))
+ratios = np.zeros((streams, len(KINDS)))
+for n in range(1, looks[-1] + 1):
+    outcome = (rng.random((streams, 1)) > chances[state, :-1].cumsum(axis=1)).sum(axis=1)
+    tallies[np.arange(streams), state, outcome] += 1
+    state = (state + outcome) % len(pool)
+    if n in looks:
+        for stream, tally in enumerate(tallies):
+            sets = [kind(Likelihood.from_counts(pool, tally), bound) for kind in KINDS.values()]
+            now = [each.statistic(truth) / each.radius for each in sets]
+            ratios[stream] = np.maximum(ratios[stream], now)
+ratios = pd.DataFrame(ratios, columns=list(KINDS)).rename_axis("stream")
+
+# %%
+shares = np.geomspace(1e-3, 1, 400)
+fig, ax = plt.subplots()
+for name in KINDS:
+    ax.semilogx(shares, [(ratios[name] <= share).mean() for share in shares], **LOOK[name])
+ax.axhline(1 - delta, color=plots.GREY, lw=0.8, label="promised at share 1")
+ax.set(xlabel="share of the theory radius that is kept", ylabel="share of streams covered")
+ax.legend(loc="lower right", bbox_to_anchor=(0.62, 0.3))
+caption = f"Coverage of {streams:,} streams, each examined {len(looks)} times up to {n:,} samples."
+show(fig, "02_coverage", caption, ratios.reset_index())
+coverage = pd.DataFrame({s: (ratios <= s).mean() for s in (1, 0.5, 0.25, 0.1, 0.02, 0.001)})
+print(coverage.rename_axis(columns="share of the radius").round(3).to_string())
+if enough_data:
+    assert (coverage[1] >= 1 - delta).all() and (coverage[0.001] < 0.1).all()
+    assert coverage.loc["kappa", 0.02] >= 1 - delta > coverage[0.02].drop("kappa").max()
+
+# %% [markdown]
+# All three keep their promise, and all three break it once the radius is cut far enough, so this
+# test can fail. The $\kappa$ set would still be safe here with a fiftieth of its radius, and the
+# other two would not. Do not rank those two by this figure: the log-likelihood ratio grows like a
+# squared distance, so a quarter of its radius is about half of its width.
+#
+# ## How does the size depend on $\kappa$?
+#
+# We now let $B$ grow, with $\lVert \theta^\star \rVert = B - 1/2$, which drives $\kappa$ down
+# exponentially. For each set we ask how many samples it takes to rule out a whole circle of radius
+# $1/2$ round the truth. To remove the noise, we feed in the expected counts. In (2.7) the matrix
+# $A$ grows like $n$, so the width is of order $1/(\kappa\sqrt n)$, and we predict that the $\kappa$
+# set needs $n$ of order $1/\kappa^2$.
+
+
+# %%
+def samples_needed(kind, bound):
+    theta = (bound - 0.5) * direction
+    circle = theta + 0.5 * unit_vectors(np.linspace(0, 2 * np.pi, 48, endpoint=False))
+    low, high = 1.0, 18.0  # bisect on the logarithm of n
+    for _ in range(12):
+        middle = (low + high) / 2
+        expected = 10**middle * softmax(pool @ theta, axis=-1) / len(pool)
+        each = kind(Likelihood.from_counts(pool, expected), bound)
+        ruled_out = (each.statistic(circle) > each.radius).all()
+        low, high = (low, middle) if ruled_out else (middle, high)
+    return 10**high
+
+
+bounds = pd.Index([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], name="B")
+needed = pd.DataFrame({k: [samples_needed(KINDS[k], b) for b in bounds] for k in KINDS}, bounds)
+needed.insert(0, "1/kappa", [1 / mnlnb.kappa_floor(pool, b) for b in bounds])
+
+# %%
+fig, ax = plt.subplots()
+for name in KINDS:
+    ax.loglog(needed["1/kappa"], needed[name], marker="o", ms=4, **LOOK[name])
+ax.set(xlabel="$1/\\kappa$", ylabel="samples to locate $\\theta^\\star$ within 1/2")
+ax.legend()
+caption = "Theory constants and expected counts, for B = 1 to 6. Kappa is its proved lower bound."
+show(fig, "02_size_against_kappa", caption, needed.reset_index())
+logs = np.log10(needed)
+slopes = pd.Series({name: np.polyfit(logs["1/kappa"], logs[name], 1)[0] for name in KINDS})
+print("Logarithms to base 10:", logs.round(1).to_string(), sep="\n")
+print("Slopes:", slopes.round(2).to_string(), sep="\n")
+assert 1.9 < slopes["kappa"] < 2.4 and 0 < slopes["likelihood ratio"] < slopes["local"] < 1
+assert (needed["local"] > 5 * needed["likelihood ratio"]).all()
+
+# %% [markdown]
+# The prediction holds, with a little extra from the $B$ and the logarithm in (2.7). The other two
+# curves rise as well, but far more slowly. Their radii grow with $B$, and a larger $\theta^\star$
+# really does make the transitions more lopsided and so less informative. They pay for the curvature
+# at the truth, whereas the $\kappa$ set pays for the worst curvature in the ball, squared.
+#
+# ## The price of the local set: a non-convex maximum
+#
+# Let $V_i$ be the value of the $i$-th reachable state. To be optimistic we need
+#
+# $$
+# \max_{\theta \in \mathcal{C}} \sum_i p_i(\theta) V_i. \tag{2.13}
+# $$
+#
+# This is hard for two reasons. The matrix in (2.9) moves with $\theta$, so $\mathcal{C}$ need not
+# be convex. And with three or more outcomes the objective can have several peaks: one may shun the
+# worst outcome by favouring the best, or by favouring a middling one. We picked the next example,
+# with its ridge and radius, to show both. `LocalSet.maximise` climbs by sequential quadratic
+# programming, either from a start that we give or from several of its own.
+
+
+# %%
+def square_grid(reach, side):
+    axis = np.linspace(-reach, reach, side)
+    return np.stack(np.meshgrid(axis, axis), axis=-1)
+
+
+few = np.array([[[0.0, -1.0], [1.0, 0.0], [-1.0, 0.0]]]), np.array([[1, 2, 1]])
+bent = LocalSet(Likelihood.from_counts(*few), bound=4.0, ridge=0.1, radius=6.0)
+phi, values = np.array([[0.6, 0.8], [0.0, 1.0], [0.0, -1.0]]), np.array([0.0, 0.5, 1.0])
+grid = square_grid(4.2, 211)
+level = np.maximum(local_set(grid, *few, 4.0, ridge=0.1)[0] / 6, norm(grid, axis=-1) / 4)
+height = softmax(grid @ phi.T, axis=-1) @ values  # (2.13)
+found = {
+    "from the MLE alone": bent.maximise(phi, values, start=bent.centre),
+    "from several starts": bent.maximise(phi, values),
+    "best of the grid": (height[level <= 1].max(), grid[level <= 1][height[level <= 1].argmax()]),
+}
+found = pd.DataFrame({k: [v, *at] for k, (v, at) in found.items()}, ["value", "x", "y"]).T
+print(found.round(2).to_string())
+alone, several, best = found["value"]
+assert alone + 0.5 < best <= several < best + 0.01
+
+# %% [markdown]
+# To prove that the set is not convex, it is enough to find two points in it whose midpoint is not.
+
+# %%
+rim = grid[(level > 0.98) & (level <= 1)][::5]
+midpoints = local_set((rim[:, None] + rim) / 2, *few, 4.0, ridge=0.1)[0]
+chord = rim[list(np.unravel_index(midpoints.argmax(), midpoints.shape))]
+assert bent.contains(chord).all() and not bent.contains(chord.mean(axis=0))
+
+fig, ax = plt.subplots(figsize=(8.2, 4.5))
+shades = ax.contourf(
+    grid[..., 0], grid[..., 1], height, np.linspace(0, 1, 11), cmap="Blues", alpha=0.6
+)
+fig.colorbar(shades, label="expected next value")
+ax.contour(grid[..., 0], grid[..., 1], level, [1], colors=COLOURS["local"], linewidths=2)
+ax.plot(*chord.T, "k.-", lw=0.8, label="a chord that leaves the set")
+ax.plot(*bent.centre, "k+", label="the MLE")
+for (name, row), marker, colour in zip(found.iterrows(), "so.", ["C1", "C4", "k"], strict=True):
+    ax.plot(row["x"], row["y"], marker, color=colour, ms=9, label=name)
+ax.set(xlabel="first coordinate of $\\theta$", ylabel="second coordinate", aspect="equal")
+fig.legend(loc="outside right center")
+caption = "A local set (green) after four samples, with ridge 0.1 and radius 6 chosen to bend it."
+show(fig, "02_nonconvex_maximum", caption, found.rename_axis("search").reset_index())
+
+# %% [markdown]
+# The dent in the set is slight, but the second peak is serious: a climb from the MLE ends on the
+# wrong side of the set, with less than half the true maximum. A value that is too low is the
+# dangerous error, since it breaks optimism. How often does it happen in problems that we did not
+# pick? The grid's best point is a lower bound on (2.13), so any answer below it is a miss.
+
+# %%
+rng, coarse, shortfalls = np.random.default_rng(3), square_grid(4.0, 61).reshape(-1, 2), []
+coarse = coarse[norm(coarse, axis=1) <= 4]
+for _ in range(problems):
+    seen, ridge = draw_counts(rng.choice([3, 10, 30]), truth, rng), rng.choice([0.1, 1.0])
+    each = LocalSet(Likelihood.from_counts(pool, seen), 4.0, ridge=ridge, radius=4.0)
+    inside = coarse[local_set(coarse, pool, seen, 4.0, ridge)[0] <= each.radius]
+    phi, values = unit_vectors(rng.uniform(0, 2 * np.pi, 4)), rng.random(4)
+    answers = [each.maximise(phi, values, start) for start in (each.centre, None)]
+    assert all(each.contains(theta) for _, theta in answers)
+    best = (softmax(inside @ phi.T, axis=-1) @ values).max()
+    shortfalls.append([best - value for value, _ in answers])
+misses = (np.array(shortfalls) > 1e-4).sum(axis=0)
+print(f"Misses in {problems} problems: {misses[0]} from the MLE alone, {misses[1]} from several.")
+assert misses[1] <= misses[0]
+if enough_data:
+    assert misses[1] == 0
+
+# %% [markdown]
+# Several starts are enough here, but that is evidence in two dimensions and no proof.
+#
+# ## Planning with the sets
+#
+# Both agents of this chapter plan backwards from $V_{H+1} = 0$. With the known reward $r$, they
+# compute for $h = H, \dots, 1$ an optimistic $Q_h$, clipped to $[0, H]$, put
+# $V_h(s) = \max_a Q_h(s,a)$, and act greedily. Write $s_i'$ for the states reachable from $(s,a)$.
+# **The talk's Algorithm 1**, which the library calls `LocalUCB`, solves (2.13) for every stage,
+# state and action:
+#
+# $$
+# Q_h(s,a) = r(s,a) + \max_{\theta \in \mathcal{C}} \sum_i p_i(\theta) V_{h+1}(s_i'). \tag{2.14}
+# $$
+#
+# If $\theta^\star \in \mathcal{C}$ and $V_{h+1} \ge V^\star_{h+1}$, the maximum is at least the
+# term for $\theta^\star$, so $Q_h \ge Q^\star_h$. By induction the agent is optimistic.
+#
+# **UCRL-MNL** (Hwang and Oh; recalled) adds a bonus instead. Along a direction $u$, the derivative
+# of $\sum_i p_i V_i$ is $\sum_i p_i V_i \, \bar\phi_i^\top u$. That is at most
+# $2H \max_i \lvert \phi_i^\top u \rvert$ at any $\theta$, and by (2.7) and Cauchy–Schwarz
+# $\lvert \phi_i^\top (\theta^\star - \hat\theta) \rvert \le \beta_\kappa
+# \lVert \phi_i \rVert_{A^{-1}}$. So this too is optimistic:
+#
+# $$
+# Q_h(s,a) = r(s,a) + \sum_i p_i(\hat\theta) V_{h+1}(s_i')
+# + 2H\beta_\kappa \max_i \lVert \phi_i \rVert_{A^{-1}}. \tag{2.15}
+# $$
+#
+# Regret is bounded by the sum of the bonuses along the way, so it inherits their $1/\kappa$. Over
+# $K$ episodes and up to logarithms, the talk gives $\kappa^{-1} dH^2\sqrt K$ for UCRL-MNL, and
+# $dH^2\sqrt K + \kappa^{-1}d^2H^2$ for Algorithm 1 (its Theorem 1). The agent below takes one
+# $\theta$ for all stages and, as we recall the original, does not confine its MLE to the ball.
+
+
+# %%
+def ucrl_mnl_values(known, counts, radius, ridge=1.0):
+    """Optimistic V, (H + 1, S), from the counts (S, A, U) of transitions."""
+    learnable = known.mask.sum(axis=-1) > 1  # on the ladder these sets have no padding
+    features, seen = known.features[learnable], counts[learnable]
+    logits = known.features @ newton(features, seen, ridge)
+    p = softmax(np.where(known.mask, logits, -np.inf), axis=-1)
+    gram = ridge * np.eye(known.dim) + np.einsum("mv,mud,mue->de", seen, features, features)
+    lengths = np.sqrt(((known.features @ np.linalg.inv(gram)) * known.features).sum(axis=-1))
+    bonus = 2 * known.horizon * radius * lengths.max(axis=-1)
+    values = np.zeros((known.horizon + 1, known.states))
+    for h in reversed(range(known.horizon)):
+        q = known.rewards[h] + (p * values[h + 1, known.successors]).sum(axis=-1) + bonus  # (2.15)
+        values[h] = np.clip(q, 0, known.horizon).max(axis=1)
+    return values
+
+
+# %% [markdown]
+# Algorithm 1 is slow, so our problem is tiny: a ladder of three rungs, with $H = 3$, $d = 2$ and
+# $B = 4$. Resting on the bottom rung pays $0.2$ a step. Each of three climbing actions goes up a
+# rung or falls to the bottom, with chances set by $\theta^\star$, and the top pays $1$. We built it
+# to defeat the greedy agent, which is (2.15) with no bonus. At $\theta = 0$, two climbs succeed
+# with probability $1/4$, while resting earns $0.6$. So that agent rests, and never learns that
+# there are good climbs.
+
+# %%
+mdp = mnlnb.ladder(seed=1, shared=True, rungs=3, climbs=3, dim=2, horizon=3)
+known, rng = mdp.known, np.random.default_rng(4)
+agent, transitions = UCRLMNL(known, radius=0.2), np.zeros(known.successors.shape)
+for _ in range(30):
+    policy = agent.plan(rng)
+    assert_allclose(agent.values, ucrl_mnl_values(known, transitions, 0.2), atol=1e-7)
+    states, actions, _ = mdp.play(policy, rng)
+    agent.observe(states, actions)
+    for s, a, after in zip(states[:-1], actions, states[1:], strict=True):
+        transitions[s, a] += known.successors[s, a] == after
+print(f"V* is {mdp.optimal_value:.3f}; UCRL-MNL's optimistic value is {agent.values[0, 0]:.3f}.")
+
+# %% [markdown]
+# The library's plan is the textbook's in all thirty episodes. Each algorithm now runs twice: with
+# its **theory** constants, and with $\lambda = 1$ and a constant **tuned** radius, which voids its
+# guarantee. Each gets five radii to choose from, on seeds that we do not report.
+
+# %%
+candidates = {
+    "UCRL-MNL": (UCRLMNL, [0.01, 0.02, 0.04, 0.08, 0.16]),
+    "LocalUCB": (LocalUCB, [0.5, 1.0, 2.0, 4.0, 8.0]),
+}
+agents = {"greedy": partial(UCRLMNL, radius=0.0)}
+for name, (kind, radii) in candidates.items():
+    trials = {str(radius): partial(kind, radius=radius) for radius in radii}
+    held_out = range(1_000, 1_000 + tuning_seeds)
+    trial = mnlnb.sweep(mdp, trials, episodes, held_out, jobs=jobs, progress=False)
+    scores = trial.summary()["regret"].round(2)
+    print(f"{name}: regret by radius {scores.to_dict()}; chosen {scores.idxmin()}")
+    agents[f"{name}, theory"], agents[f"{name}, tuned"] = kind.from_theory, trials[scores.idxmin()]
+result = mnlnb.sweep(mdp, agents, episodes, seeds, jobs=jobs, progress=False)
+
+# %%
+fig, ax = plt.subplots(figsize=(7, 4.2))
+mnlnb.plot_regret(result, ax)
+caption = (
+    f"Regret on a ladder of three rungs with one theta for all stages: {episodes} episodes, mean "
+    f"of {seeds} seeds, bands of two standard errors. Radii tuned on {tuning_seeds} other seed(s)."
+)
+show(fig, "02_algorithm_1_regret", caption, result.to_frame())
+summary, last = result.summary(), max(episodes // 4, 1)
+summary["late, per episode"] = [regret[:, -last:].mean() for regret in result.regret.values()]
+print(summary.round(2).abs().to_string())
+total, late = summary["regret"], summary["late, per episode"]
+if enough_data:
+    assert total.filter(like="tuned").max() < total["greedy"] / 4
+    assert late["LocalUCB, theory"] < late["greedy"] < late["UCRL-MNL, theory"]
+    assert total["LocalUCB, theory"] > 3 * total.filter(like="tuned").max()
+
+# %% [markdown]
+# The last column is the regret per episode in the final quarter of the run. With theory constants,
+# the local set makes the difference between learning and not learning. UCRL-MNL's bonus swamps the
+# rewards, and it does worse than the greedy agent. Algorithm 1 pays for a spell of exploration and
+# then pulls ahead of both. With a tuned radius, both algorithms solve this problem at a small share
+# of that cost, and their curves lie together along the bottom. So what the local set buys here is a
+# *proved* radius that one can use.
+#
+# ## What does it cost?
+#
+# The talk raises two objections to Algorithm 1. We have met one: (2.14) is up to $HSA$ non-convex
+# problems an episode, for $S$ states and $A$ actions. The other is that $L$ has a term for every
+# sample. After $k$ samples we store $kUd$ numbers, and each Newton step spends about $k(U-1)d^2$
+# multiplications on the Hessian, because each sample adds a matrix of rank $U - 1$. The cost of
+# $K$ episodes therefore grows like $K^2$.
+#
+# There is a way out when the same reachable sets recur, as they do in a small MDP. The counts give
+# the very same $L$, and there are at most $SAU$ of them. We compare the two forms on $50$ reachable
+# sets, with $U = 3$ and $d = 8$.
+
+# %%
+rng, rows = np.random.default_rng(5), []
+sets, theta = rng.normal(size=(50, 3, 8)) / np.sqrt(8), rng.normal(size=8)
+for k in (100, 1_000, 10_000, 100_000):
+    visited = rng.integers(len(sets), size=k)
+    seen = rng.multinomial(1, softmax(sets @ theta, axis=-1)[visited])
+    tally = np.zeros(sets.shape[:2])
+    np.add.at(tally, visited, seen)
+    forms = {"MLE on all rows": (sets[visited], seen), "MLE on counts": (sets, tally)}
+    forms = {name: Likelihood.from_counts(*arrays) for name, arrays in forms.items()}
+    assert_allclose(*(data.derivatives(theta)[2] for data in forms.values()), atol=1e-6)
+    for name, data in forms.items():
+        m, width, dim = data.features.shape
+        rows.append((name, k, data.features.nbytes + data.counts.nbytes, m * (width - 1) * dim**2))
+cost = pd.DataFrame(rows, columns=["method", "k", "bytes", "multiplications"])
+table = cost.pivot(index="k", columns="method")
+print(table.to_string())
+growth = (table.loc[100_000] / table.loc[100]).unstack()
+assert (growth["MLE on all rows"] == 1_000).all() and (growth["MLE on counts"] == 1).all()
+
+# %%
+timings = benchmark_table("estimator_cost")
+fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.7))
+for name in ("MLE on all rows", "MLE on counts", "one-pass OMD"):
+    look = {**plots.style(name), "marker": "s" if "counts" in name else "o", "ms": 4, "label": name}
+    look |= {"markerfacecolor": "white", "linewidth": 0.8} if "counts" in name else {}
+    left.loglog("k", "bytes", data=cost[cost["method"] == name], **look)
+    right.loglog("k", "microseconds", data=timings[timings["method"] == name], **look)
+left.set(xlabel="samples so far, $k$", ylabel="bytes of data that the MLE keeps")
+right.set(xlabel="samples so far, $k$", ylabel="microseconds for one more sample")
+right.legend()
+caption = (
+    f"Cost with {len(sets)} reachable sets, U = {width} and d = {dim}. Times come from the stored "
+    "benchmark table; both forms of the MLE start from the previous fit."
+)
+show(fig, "02_mle_cost", caption, cost.merge(timings, how="outer"))
+
+# %% [markdown]
+# On all the rows, the cost grows in proportion to $k$, as the talk says. On counts it does not grow
+# at all. But counts help only when features repeat. With a vast state space, or with a fresh prompt
+# in every round, nearly every sample is a new row, and those are the cases that features are for.
+# The remaining curve looks ahead to the next chapter, whose one-pass estimator by online mirror
+# descent (OMD) keeps a vector and a $d \times d$ matrix and never looks at a sample twice.
+#
+# ## What this does and does not show
+#
+# - The local norm does remove $1/\kappa$ from the radius, and the gain is large in practice. The
+#   radius keeps a factor $B$, and the likelihood-ratio set was smaller in all our comparisons.
+# - The two self-normalised bounds, and the constants of (2.9), are recalled and not proved here.
+#   Our test of coverage looks at one problem at six times. It could expose a radius that is much
+#   too short, but it cannot establish a guarantee for all times.
+# - All three sets assume that the model is right and that $B$ is a true bound.
+# - Theorem 1 assumes the exact maximum in (2.14). A local solver gives a lower bound on it, and we
+#   could check ours only in two dimensions.
+# - A few hundred episodes on one tiny ladder say nothing about the rate $\sqrt K$, and cannot rank
+#   the two tuned agents in general.
+#
+# ## Exercises
+#
+# ### Exercise 2.1 (derive)
+#
+# A coin shows heads in a share $q$ of $n$ tosses. With $\lambda = 0$ and no ball, show that the
+# local set (2.9) is an interval of values of $p = \sigma(\theta)$. Define `score_interval(q, n,
+# beta)` to return its two ends. You will have rediscovered Wilson's interval of 1927.
+
+# %% [markdown] tags=["solution"]
+# By (2.2), $G = n(p - q)$ and $\mathcal{H} = np(1-p)$. Squaring (2.9) gives
+# $n(p-q)^2 \le \beta^2 p(1-p)$. With $b = \beta^2/n$ this is $(1+b)p^2 - (2q+b)p + q^2 \le 0$,
+# which holds between the roots
+#
+# $$
+# p = \frac{q + b/2 \pm \sqrt{b\,q(1-q) + b^2/4}}{1 + b}.
+# $$
+#
+# The interval is narrower when $q$ is near $0$ or $1$. That is the local norm at work.
+
+
+# %% tags=["solution"]
+def score_interval(q, n, beta):
+    b = beta**2 / n
+    return (q + b / 2 + np.array([-1, 1]) * np.sqrt(b * q * (1 - q) + b**2 / 4)) / (1 + b)
+
+
+# %%
+beta = np.sqrt(chi2.ppf(0.95, 1))
+ends = np.array(score_interval(17 / 20, 20, beta))
+assert_allclose(ends, binomtest(17, 20).proportion_ci(0.95, method="wilson"))
+tosses = LocalSet(Likelihood.from_counts([coin], [[3, 17]]), 10.0, ridge=1e-10, radius=beta)
+assert_allclose(tosses.statistic(logit(ends)[:, None]), beta)
+
+# %% [markdown]
+# ### Exercise 2.2 (implement)
+#
+# Over an ellipsoid, and with two outcomes, (2.13) has a closed form. Let the features be $0$ and
+# $x$, and let the values be $0$ and $1$. Define `best_chance(x, centre, gram, radius)` to return
+# the maximum of $\sigma(x^\top\theta)$ over $\lVert \theta - \hat\theta \rVert_A \le \beta$. Use
+# the fact that $\sigma$ increases, and the case of equality in Cauchy–Schwarz.
+
+
+# %% tags=["solution"]
+def best_chance(x, centre, gram, radius):
+    return expit(x @ centre + radius * np.sqrt(x @ np.linalg.solve(gram, x)))
+
+
+# %%
+ellipse = KappaSet(Likelihood.from_counts(pool, counts), bound)
+rays = unit_vectors(np.linspace(0, 2 * np.pi, 2_000))
+edge = ellipse.centre + 20 * rays / ellipse.statistic(ellipse.centre + rays)[:, None]
+for x in pool[:, 1]:
+    answer = best_chance(x, ellipse.centre, ellipse.gram, 20)
+    assert_allclose(answer, expit(edge @ x).max(), atol=1e-5)
+
+# %% [markdown]
+# ### Exercise 2.3 (investigate)
+#
+# For one large $n$, Wilks's theorem allows a much shorter radius than (2.12): half the $1-\delta$
+# quantile of the $\chi^2_d$ law. What happens to an agent that consults that set after every
+# sample? `heads` holds the running numbers of heads of many fair coins. Define `loss_gaps(heads)`
+# to return $L(\theta^\star) - \min_\theta L(\theta)$ for every coin and every $n$. Before you run
+# the check, guess how often Wilks's set loses the truth at some time.
+
+
+# %% tags=["solution"]
+def loss_gaps(heads):
+    n = np.arange(1, heads.shape[1] + 1)
+    return n * np.log(2) + xlogy(heads, heads / n) + xlogy(n - heads, 1 - heads / n)
+
+
+# %%
+heads = np.random.default_rng(6).integers(2, size=(1_000, 1_000)).cumsum(axis=1)
+gaps, wilks = loss_gaps(heads), chi2.ppf(1 - delta, 1) / 2
+one_coin = Likelihood.from_counts([coin], [[1_000 - heads[0, -1], heads[0, -1]]])
+assert_allclose(gaps[0, -1], LikelihoodRatioSet(one_coin, bound).statistic([0.0]), atol=1e-7)
+ville = np.log(1 / delta) + np.log(2 * np.e * bound * np.arange(1, 1_001))  # (2.12)
+lost = {
+    "Wilks, at the end": (gaps[:, -1] > wilks).mean(),
+    "Wilks, at some time": (gaps > wilks).any(axis=1).mean(),
+    "(2.12), at some time": (gaps > ville).any(axis=1).mean(),
+}
+print(pd.Series(lost).round(3).to_string())
+at_the_end, at_some_time, by_ville = lost.values()
+assert abs(at_the_end - delta) < 0.025 and at_some_time > 5 * delta and by_ville < delta
+
+# %% [markdown]
+# ### Open problem
+#
+# The likelihood-ratio set is convex, and with two outcomes (2.13) over it is a convex problem, as
+# we need only push one logit as far as it goes. With more outcomes the objective still has several
+# peaks. Is there a method that finds the global maximum over that set in time polynomial in $d$ and
+# $U$? If not, how close an upper bound can be had, and what regret does planning with it give?
