@@ -343,7 +343,7 @@ print(table.rename_axis(columns=f"d = {d}; U =").to_string())
 # \tag{1.12}
 # $$
 #
-# ### Step 3: a quadratic that lies below the loss
+# ### Step 3: a lower bound on the loss
 #
 # Taylor's theorem with the remainder as an integral reads
 # $g(1) = g(0) + g'(0) + \int_0^1 (1-t) g''(t) dt$. The move $tu$ has range $tR$, so (1.12) gives
@@ -366,7 +366,8 @@ print(table.rename_axis(columns=f"d = {d}; U =").to_string())
 # integral shows that $c$ decreases and that $c(0) = 1$, so for a short move (1.13) is Taylor's
 # quadratic. For a long move $c(R)$ is about $2/R$. That is the remarkable part: the curvature may
 # fall *exponentially* along the way, yet the bound loses only a factor *proportional* to $R$,
-# because the slope gained at the start of the move is never given back.
+# because the slope gained at the start of the move is never given back. And since $c$ decreases,
+# we may replace $R$ by any upper bound on it, which makes the right-hand side a quadratic in $u$.
 #
 # We test all three steps. The *share* below is the true remainder
 # $\ell(\theta') - \ell(\theta) - \nabla \ell(\theta)^\top u$ divided by Taylor's quadratic term,
@@ -405,7 +406,7 @@ closest, below = (shares["share"] / c(shares["R"])).min(), (shares["share"] < 1)
 print(f"least share, as a multiple of c(R): {closest:.3f}")
 print(f"Taylor's quadratic lies above the loss in {below:.0%} of the cases")
 if enough_data:
-    assert closest < 1.01 and below > 0.25
+    assert closest < 1.01 and 0.25 < below < 0.9
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(8.8, 3.8))
@@ -431,8 +432,8 @@ caption = (
 show(fig, "01_self_concordance", caption, shares)
 
 # %% [markdown]
-# Taylor's quadratic is no bound: the loss falls on either side of it. The corrected quadratic is
-# always below the loss, and some cases all but touch it. Exercise 1.3 shows that $c(R)$ cannot be
+# Taylor's quadratic is no bound: the loss can lie on either side of it. The bound (1.13) is always
+# below the loss, and some cases all but touch it. Exercise 1.3 shows that $c(R)$ cannot be
 # improved.
 #
 # ## The constant $\kappa$
