@@ -7,13 +7,16 @@ import pandas as pd
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
 from threadpoolctl import threadpool_limits
 
-from benchmarks import agents, growth
+from benchmarks import agents, growth, reward_model
 
 TABLES = {
     "against_numpy": agents.against_numpy,
     "agents": agents.each_agent,
     "episode_cost": growth.episode_cost,
     "estimator_cost": growth.estimator_cost,
+    "reward_accuracy": reward_model.accuracy,
+    "reward_throughput": reward_model.throughput,
+    "reward_upkeep": reward_model.upkeep,
 }
 
 if unknown := set(sys.argv[1:]) - set(TABLES):

@@ -164,6 +164,22 @@ def solve_upper(factor: Array, x: Array) -> None:
         x[i] = total / factor[i, i]
 
 
+@compiled
+def inverse_norms(factor: Array, rows: Array) -> Array:
+    """The length of each row in the inverse of the factored matrix."""
+    white, norms = rows.T.copy(), np.zeros(len(rows))
+    for j in range(len(factor)):  # forward substitution, on every row at once
+        scale = 1 / factor[j, j]
+        for i in range(j):
+            weight = factor[i, j]
+            for n in range(len(rows)):
+                white[j, n] -= weight * white[i, n]
+        for n in range(len(rows)):
+            white[j, n] *= scale
+            norms[n] += white[j, n] ** 2
+    return np.sqrt(norms)
+
+
 @inlined
 def copy_into(target: Array, source: Array) -> None:
     """Slice assignment does the same, but takes seconds to compile."""
@@ -218,13 +234,17 @@ def omd_steps(
     factors: Array,
     features: Array,
     offsets: Array,
+    labels: Array,
     sets: Indices,
     outcomes: Indices,
     step: float,
     bound: float,
     moved: NDArray[np.bool_],
 ) -> None:
-    """One-pass updates in place. Sample t goes to estimator t modulo their number."""
+    """One-pass updates in place. Sample t goes to estimator t modulo their number.
+
+    Its label is the distribution labels[outcomes[t]], so the identity matrix gives hard labels.
+    """
     _, width, dim = features.shape
     rows, temporary = np.empty((width - 1, dim)), np.empty((dim, dim))
     move, mean = np.empty(dim), np.empty(dim)
@@ -240,7 +260,9 @@ def omd_steps(
         for i in range(width - 1):
             absorb(temporary, rows[i])
         move.fill(0.0)
-        add_gradient(phi, p, outcomes[t], step, move)
+        for y in range(width):
+            if labels[outcomes[t], y] > 0:
+                add_gradient(phi, p, y, step * labels[outcomes[t], y], move)
         solve_lower(temporary, move)
         solve_upper(temporary, move)
         for j in range(dim):

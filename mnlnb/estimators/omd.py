@@ -41,6 +41,10 @@ class MirrorDescent:
         """ridge * I plus each sample's curvature at the estimate that followed it."""
         return self._factor.T @ self._factor
 
+    def uncertainty(self, rows: ArrayLike) -> Array:
+        """The length of each of rows (n, d) in the inverse Hessian."""
+        return kernels.inverse_norms(self._factor, checks.floats("rows", rows, ("n", self.dim)))
+
 
 class OMD(MirrorDescent):
     """The talk's one-pass estimator: a Newton-like step, the true projection, and a look-ahead.
@@ -53,19 +57,29 @@ class OMD(MirrorDescent):
         """Learn from one sample: features (U, d), and the row that happened."""
         phi = checks.floats("features", features, ("U", self.dim))
         seen = checks.indices("outcome", outcome, (), len(phi))
-        self._learn(phi[None], np.zeros((1, len(phi))), seen[None])
+        label = np.zeros((1, len(phi)))
+        label[0, seen] = 1
+        self._learn(phi[None], np.zeros(label.shape), label)
 
     def update_many(
         self, features: ArrayLike, outcomes: ArrayLike, mask: ArrayLike | None = None
     ) -> None:
         """`update` on each of n samples in turn: features (n, U, d), outcomes (n,), mask (n, U)."""
         data = Likelihood(checks.floats("features", features, ("n", "U", self.dim)), outcomes, mask)
-        self._learn(data.features, data.offsets, data.counts.argmax(axis=1))
+        self._learn(data.features, data.offsets, data.counts)
 
-    def _learn(self, features: Array, offsets: Array, outcomes: checks.Indices) -> None:
-        state, order = (self._theta[None], self._factor[None]), np.arange(len(outcomes))
+    def _learn(self, features: Array, offsets: Array, labels: Array) -> None:
+        state, order = (self._theta[None], self._factor[None]), np.arange(len(labels))
         kernels.omd_steps(
-            *state, features, offsets, order, outcomes, self.step, self.bound, np.empty(1, bool)
+            *state,
+            features,
+            offsets,
+            labels,
+            order,
+            order,
+            self.step,
+            self.bound,
+            np.empty(1, bool),
         )
 
 

@@ -22,6 +22,7 @@ class Forecaster:
         )
         self.sets = features.reshape(-1, width, dim).copy()
         self.offsets = known.offsets.reshape(-1, width).copy()
+        self._hard = np.eye(width)
         self._shape = (3, groups, *known.successors.shape)
         self._tables = np.empty((3, groups, *self.offsets.shape))
         # A tile is whole vectors wide, and about the size of the fastest cache or less.
@@ -44,6 +45,7 @@ class Forecaster:
             self.factors,
             self.sets,
             self.offsets,
+            self._hard,
             pairs,
             outcomes,
             step,

@@ -1,0 +1,133 @@
+"""The one-pass estimator on features (z, 0), taking a block of rows at a time.
+
+With P the inverse Hessian, every vector that the recursion meets is a combination of the rows of
+Z P. So it can run on the block's logits and on Z P Z' alone, and then change P once, at
+matrix-matrix speed. The iterates are those of `OMD`, to rounding.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import blas
+
+from mnlnb import kernels
+from mnlnb.checks import Array, Indices
+
+
+@kernels.inlined
+def _sigmoid(logit: float) -> tuple[float, float]:
+    """sigmoid(logit) and sigmoid(-logit), both with all their digits."""
+    odds = math.exp(-abs(logit))
+    likely, unlikely = 1 / (1 + odds), odds / (1 + odds)
+    return (likely, unlikely) if logit > 0 else (unlikely, likely)
+
+
+@kernels.compiled
+def _recursion(gram: Array, logits: Array, labels: Array, step: float, out: Array) -> None:
+    """Row t moves theta by out[0, t] u_t and P by -out[1, t]^2 u_t u_t', where u_t = P_t z_t.
+
+    `logits` become those predicted for each row before learning from it. The strict upper triangle
+    of `gram` becomes that of the unit triangular M with M' u = Z P.
+    """
+    for t in range(len(labels)):
+        (p, not_p), q = _sigmoid(logits[t]), max(gram[t, t], 0.0)
+        move = step * (labels[t] * not_p - (1 - labels[t]) * p) / (1 + step * p * not_p * q)
+        p, not_p = _sigmoid(logits[t] + move * q)  # the look-ahead
+        shrink = p * not_p / (1 + p * not_p * q)
+        out[0, t], out[1, t] = move, math.sqrt(shrink)
+        first, end = np.uint64(t + 1), np.uint64(len(labels))  # unsigned indices vectorise
+        for i in range(first, end):
+            logits[i] += move * gram[t, i]
+            weight = shrink * gram[t, i]
+            for j in range(i, end):
+                gram[i, j] -= weight * gram[t, j]
+            gram[t, i] = weight
+
+
+@dataclass
+class Track:
+    """One estimator. Only the upper triangle of `inverse`, which is Fortran-ordered, is kept."""
+
+    theta: Array
+    inverse: Array
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        """Copy, since BLAS would write even to an array that was unpickled read-only."""
+        self.theta, self.inverse = np.array(state["theta"]), np.array(state["inverse"], order="F")
+
+    @classmethod
+    def start(cls, dim: int, ridge: float) -> "Track":
+        inverse = np.zeros((dim, dim), order="F")
+        np.fill_diagonal(inverse, 1 / ridge)
+        return cls(np.zeros(dim), inverse)
+
+    def times_inverse(self, rows: Array) -> Array:
+        """rows @ P."""
+        if len(rows) == 1:
+            return blas.dsymv(1.0, self.inverse, rows[0])[None]
+        return blas.dsymm(1.0, self.inverse, rows.T).T
+
+    def variances(self, rows: Array) -> Array:
+        """z' P z for each row."""
+        parts = [
+            np.vecdot(self.times_inverse(part), part)
+            for part in np.split(rows, range(1024, len(rows), 1024))
+        ]
+        return np.maximum(np.concatenate(parts), 0)
+
+    def most_uncertain(self, rows: Array, n: int) -> Indices:
+        """n greedy picks. Each lowers a copy of P, and so every variance in O(d)."""
+        picks, scores = np.empty(n, np.int64), self.variances(rows)
+        future = Track(self.theta, self.inverse.copy(order="F"))
+        for k in range(n):
+            picks[k] = i = (scores >= scores.max() - 1e-10 * abs(scores.max())).argmax()
+            (u,), (p, not_p) = future.times_inverse(rows[i][None]), _sigmoid(rows[i] @ self.theta)
+            u *= math.sqrt(p * not_p / (1 + p * not_p * max(scores[i], 0)))
+            future._subtract_squares(u[:, None])
+            scores -= (rows @ u) ** 2
+            scores[i] = -np.inf
+        return picks
+
+    def _subtract_squares(self, columns: Array) -> None:
+        if columns.shape[1] == 1:
+            blas.dsyr(-1.0, columns[:, 0], a=self.inverse, overwrite_a=1)
+        else:
+            blas.dsyrk(-1.0, columns, 1.0, self.inverse, overwrite_c=1)
+
+    def learn(self, rows: Array, labels: Array, step: float, bound: float) -> Array:
+        """Update in place, and return each row's logit as predicted before learning from it."""
+        size = 32 if len(self.theta) < 200 else 64 if len(self.theta) < 1000 else 256
+        logits = np.empty(len(rows))
+        for first in range(0, len(rows), size):
+            block = slice(first, first + size)
+            logits[block] = self._block(rows[block], labels[block], step, bound)
+        return logits
+
+    def _block(self, rows: Array, labels: Array, step: float, bound: float) -> Array:
+        u, logits, out = self.times_inverse(rows), rows.dot(self.theta), np.empty((2, len(rows)))
+        gram = u.dot(rows.T)
+        _recursion(gram, logits, labels, step, out)
+        u = blas.dtrsm(1.0, gram.T, u.T, side=1, lower=1, trans_a=1, diag=1, overwrite_b=1)
+        if bound < math.inf:
+            path = self.theta[:, None] + np.cumsum(u * out[0], axis=1)
+            if np.linalg.norm(path, axis=0).max() > bound:
+                return self._row_by_row(rows, labels, step, bound)
+        self.theta += u.dot(out[0])
+        u *= out[1]
+        self._subtract_squares(u)
+        return logits
+
+    def _row_by_row(self, rows: Array, labels: Array, step: float, bound: float) -> Array:
+        """The blocked form has no projection, so a block that leaves the ball goes to `OMD`'s."""
+        backwards = np.linalg.cholesky(self.inverse[::-1, ::-1])  # so that its inverse is upper
+        factor = np.ascontiguousarray(np.triu(np.linalg.inv(backwards[::-1, ::-1])))
+        sets, offsets = np.stack([rows, 0 * rows], axis=1), np.zeros((len(rows), 2))
+        shares, logits = np.stack([labels, 1 - labels], axis=1), np.empty(len(rows))
+        state, moved = (self.theta[None], factor[None]), np.empty(1, bool)
+        for t in np.arange(len(rows))[:, None]:
+            logits[t] = rows[t] @ self.theta
+            kernels.omd_steps(*state, sets, offsets, shares, t, t, step, bound, moved)
+        root = np.linalg.inv(factor)
+        self.inverse[:] = np.triu(root @ root.T)
+        return logits

@@ -1,0 +1,250 @@
+"""A Bradley-Terry reward model that learns in one pass."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from mnlnb import checks, storage
+from mnlnb.checks import Array, Indices
+from mnlnb.rlhf.blocked import Track
+
+FORMAT = 1
+EARLY_ROWS = 64  # the first non-zero rows, whose mean squared length sets the scale of the ridges
+MULTIPLES = 4.0 ** np.array([0, 1, -1, 2, -2, 3, -3, 4, -4])  # of that scale; the first wins ties
+LONGEST_ROW = 1e13  # squared length over ridge; past it, rounding would swamp the inverse Hessian
+
+
+class RewardModel(ClassifierMixin, BaseEstimator):
+    """P(first is preferred) = sigmoid(z.coef_), where z is its features less the second's.
+
+    This is the talk's one-pass update, in O(d^2) memory however many rows there are. Labels lie in
+    [0, 1]: 1 prefers the first and 1/2 is a tie. They may all be 1. Never centre Z, which would
+    remove the signal; to even out its columns use `StandardScaler(with_mean=False)`.
+
+    ridge: a number, or "auto", which runs nine ridges side by side and answers with the one that
+        has best predicted each row before learning from it. The scale of Z then does not matter.
+    step: the step size eta.
+    bound: if given, `coef_` is projected on the ball of this radius.
+
+    After fitting: `coef_` (d,), `ridge_` (the one in use), and `n_seen_` (rows so far).
+    """
+
+    def __init__(self, ridge: float | str = "auto", step: float = 1.0, bound: float | None = None):
+        self.ridge, self.step, self.bound = ridge, step, bound
+
+    def fit(self, Z: ArrayLike, y: ArrayLike) -> Self:
+        """Forget everything, and make one pass over differences Z (n, d) with labels y (n,)."""
+        fresh = RewardModel(**self.get_params()).partial_fit(Z, y)
+        self.__dict__.update(fresh.__dict__)
+        return self
+
+    def partial_fit(self, Z: ArrayLike, y: ArrayLike, classes: object = None) -> Self:
+        """Learn from more rows. How rows are split between calls does not change the model.
+
+        `classes` is accepted, as scikit-learn's callers pass it, and is always [0, 1].
+        """
+        auto, step, bound = self._settings()
+        started = hasattr(self, "_tracks")
+        rows = _differences(Z, self.n_features_in_ if started else "d")
+        labels, given = checks.unit_interval("y", y, rows.shape[:1]), len(rows)
+        if started and self.ridge != self._fitted_ridge:
+            raise ValueError("ridge has changed since the first rows; `fit` starts again with it")
+        if not started and not given:
+            raise ValueError("Z has no rows")
+        lengths, early = np.vecdot(rows, rows), np.empty((0, rows.shape[1] + 1))
+        if auto and not (useful := lengths > 1e-200).all():
+            rows, labels = rows[useful], labels[useful]
+
+        restart = not started or (auto and self._learned < EARLY_ROWS)
+        if not restart:
+            ridges = self._ridges
+        elif auto:  # the scale is not settled yet, so the few rows so far are learned again
+            before = self._early if started else early
+            if len(before):
+                rows, labels = np.vstack([before[:, :-1], rows]), np.append(before[:, -1], labels)
+            first = rows[:EARLY_ROWS]
+            ridges = np.vecdot(first, first).mean() * MULTIPLES if len(rows) else np.ones(1)
+            early = np.column_stack([rows, labels]) if len(rows) < EARLY_ROWS else early
+        else:
+            ridges = np.array([self.ridge], float)
+        if given and lengths.item(row := lengths.argmax()) > LONGEST_ROW * min(ridges):
+            raise ValueError(
+                f"Z[{row}] has length {np.sqrt(lengths[row]):.3g}, too long to learn from "
+                f"accurately with a ridge of {min(ridges):.3g}; rescale it or give a larger ridge"
+            )
+        if restart:
+            dim = rows.shape[1]
+            checks.fits_in_memory("the inverse Hessians, one a ridge,", len(ridges), dim, dim)
+            self._begin(ridges, [Track.start(dim, ridge) for ridge in ridges], early)
+        self._learn(rows, labels, step, bound)
+        self.n_seen_: int = getattr(self, "n_seen_", 0) + given
+        return self
+
+    def _settings(self) -> tuple[bool, float, float]:
+        auto = isinstance(self.ridge, str) and self.ridge == "auto"
+        if not auto:
+            checks.positive('ridge, if not "auto",', self.ridge)
+        bound = np.inf if self.bound is None else checks.positive("bound", self.bound, or_inf=True)
+        return auto, checks.positive("step", self.step), bound
+
+    def _begin(self, ridges: Array, tracks: list[Track], early: Array) -> None:
+        self._ridges: Array = ridges
+        self._early: Array = early
+        self._learned: int = 0
+        self._fitted_ridge: float | str = self.ridge
+        self._tracks, self._losses = tracks, np.zeros(len(ridges))
+        self.n_features_in_: int = len(tracks[0].theta)
+        self.classes_ = np.array([0, 1])
+
+    def _learn(self, rows: Array, labels: Array, step: float, bound: float) -> None:
+        self._losses = self._losses.copy()  # it may have been unpickled read-only
+        for i, track in enumerate(self._tracks):
+            logits = track.learn(rows, labels, step, bound)
+            if len(self._tracks) > 1:  # row t counts t times: early mistakes say little about now
+                ages = self._learned + np.arange(1, len(rows) + 1)
+                self._losses[i] += ages @ log_losses(logits, labels)
+        self._learned += len(rows)
+
+    @property
+    def _best(self) -> int:
+        if not hasattr(self, "_tracks"):
+            raise NotFittedError("this RewardModel has seen no rows; call `fit` or `partial_fit`")
+        return int((self._losses <= self._losses.min() * (1 + 1e-12)).argmax())
+
+    @property
+    def _track(self) -> Track:
+        best = self._best
+        return self._tracks[best]
+
+    @property
+    def coef_(self) -> Array:
+        return self._track.theta.copy()
+
+    @property
+    def ridge_(self) -> float:
+        best = self._best
+        return float(self._ridges[best])
+
+    def decision_function(self, Z: ArrayLike) -> Array:
+        """The reward gap of each row. On one response's own features, this is its reward."""
+        theta = self._track.theta
+        return _differences(Z, len(theta)) @ theta
+
+    def predict_proba(self, Z: ArrayLike) -> Array:
+        """(n, 2): the chance that the second is preferred, and that the first is."""
+        return expit(self.decision_function(Z)[:, None] * [-1, 1])
+
+    def predict(self, Z: ArrayLike) -> Indices:
+        return (self.decision_function(Z) > 0).astype(int)
+
+    def score(self, Z: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy, in which a tie or an undecided prediction is half right."""
+        logits = self.decision_function(Z)
+        right = agreement(logits, checks.unit_interval("y", y, logits.shape))
+        if not len(right):
+            raise ValueError("Z has no rows")
+        if sample_weight is None:
+            return float(right.mean())
+        return float(
+            np.average(right, weights=checks.floats("sample_weight", sample_weight, right.shape))
+        )
+
+    def uncertainty(self, Z: ArrayLike) -> Array:
+        """The length of each row in the inverse Hessian: about its reward gap's standard error."""
+        track = self._track
+        return np.sqrt(track.variances(_differences(Z, len(track.theta))))
+
+    def select(self, Z: ArrayLike, n: int) -> Indices:
+        """The n rows most worth labelling, best first, with none repeated.
+
+        Each pick is the most uncertain row once the earlier picks have added the curvature that
+        the present model expects of them. The model does not change.
+        """
+        track = self._track
+        rows = _differences(Z, len(track.theta))
+        if checks.integer("n", n, 0) > len(rows):
+            raise ValueError(f"n is {n}, but Z has only {len(rows)} rows")
+        return track.most_uncertain(rows, n)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The whole state, as `save` stores it."""
+        upper, (_, step, bound) = np.tri(len(self.coef_), dtype=bool).T, self._settings()
+        return {
+            "format": FORMAT,
+            "settings": [0.0 if self._fitted_ridge == "auto" else self._fitted_ridge, step, bound],
+            "rows": [self.n_seen_, self._learned],
+            "ridges": self._ridges,
+            "losses": self._losses,
+            "thetas": [track.theta for track in self._tracks],
+            "inverses": [track.inverse[upper] for track in self._tracks],
+            "early": self._early,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        if (version := checks.integer("format", arrays["format"][()])) != FORMAT:
+            raise ValueError(
+                f"it has format {version}, and this release reads {FORMAT}; upgrade mnlnb"
+            )
+        ridge, step, bound = checks.shaped(
+            "settings", arrays["settings"], (3,), "f", "floats"
+        ).tolist()
+        model = cls(ridge or "auto", step, None if bound == np.inf else bound)
+        model._settings()
+        count, dim = checks.floats("thetas", arrays["thetas"], ("ridges", "d")).shape
+        checks.integer("the size of thetas", count * dim)
+        packed = checks.shaped(
+            "inverses", arrays["inverses"], (count, dim * (dim + 1) // 2), "f", "floats"
+        )
+        checks.refuse_where("inverses", packed, ~np.isfinite(packed), "must be finite")
+        tracks = [
+            Track(np.array(theta, float), np.zeros((dim, dim), order="F"))
+            for theta in arrays["thetas"]
+        ]
+        for track, entries in zip(tracks, packed, strict=True):
+            track.inverse[np.tri(dim, dtype=bool).T] = entries
+        ridges = checks.shaped("ridges", arrays["ridges"], (count,), "f", "floats")
+        model._begin(ridges, tracks, checks.floats("early", arrays["early"], ("n", dim + 1)))
+        model._losses = checks.floats("losses", arrays["losses"], (count,))
+        model.n_seen_, model._learned = checks.indices("rows", arrays["rows"], (2,), 2**62).tolist()
+        return model
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one .npz to exactly this path. If that fails, an existing file is untouched."""
+        storage.write_arrays(path, self.to_arrays())
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> Self:
+        """Read what `save` wrote. The model goes on as if it had never stopped."""
+        with storage.reading(path) as arrays:
+            return cls.from_arrays(arrays)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class, tags.input_tags.sparse = False, True
+        return tags
+
+
+def log_losses(logits: Array, labels: Array) -> Array:
+    """Each comparison's log-loss, for labels in [0, 1]."""
+    return np.logaddexp(0, logits) - labels * logits
+
+
+def agreement(logits: Array, labels: Array) -> Array:
+    """Each comparison's accuracy: the share of its label that the logit's sign agrees with."""
+    return 0.5 + np.sign(logits) * (labels - 0.5)
+
+
+def _differences(Z: Any, dim: int | str) -> Array:
+    if sparse.issparse(Z):
+        checks.fits_in_memory("Z, once dense,", *Z.shape)
+        Z = Z.toarray()
+    rows = checks.floats("Z", Z, ("n", dim))
+    checks.integer("the number of columns of Z", rows.shape[1])
+    return rows

@@ -1,0 +1,209 @@
+import errno
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.reward_model import excess_ratio
+from mnlnb import OMD, RewardModel
+
+
+def comparisons(seed=0, n=300, dim=5):
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(n, dim))
+    return Z, (rng.random(n) < expit(Z @ rng.normal(size=dim))).astype(float)
+
+
+def assert_same(first, second):
+    probe = np.ones((1, first.n_features_in_))
+    assert_allclose(first.coef_, second.coef_, rtol=1e-8, atol=1e-12)
+    assert_allclose(first.uncertainty(probe), second.uncertainty(probe), rtol=1e-8)
+    assert_allclose([first.ridge_, first.n_seen_], [second.ridge_, second.n_seen_])
+
+
+@pytest.mark.parametrize("dim", [1, 5, 210])
+@pytest.mark.parametrize(("ridge", "step", "bound"), [(1, 1, None), (0.3, 2.5, 50), (2, 1, 0.8)])
+def test_it_is_omd_on_features_z_and_zero(dim, ridge, step, bound):
+    Z, y = comparisons(n=100, dim=dim)
+    model, omd = RewardModel(ridge, step, bound).fit(Z, y), OMD(dim, bound or np.inf, ridge, step)
+    omd.update_many(np.stack([Z, 0 * Z], axis=1), (1 - y).astype(int))
+    assert_allclose(model.coef_, omd.theta, atol=1e-8)
+    assert_allclose(model.uncertainty(Z) ** 2, np.vecdot(Z @ np.linalg.inv(omd.hessian), Z), 1e-7)
+
+
+@pytest.mark.parametrize("bound", [None, 0.01])
+def test_a_soft_label_takes_the_closed_form_step(bound):
+    free = (0.7 - 0.5) * 2 / (1 + 0.25 * 4)
+    assert_allclose(RewardModel(1, bound=bound).fit([[2.0]], [0.7]).coef_, bound or free)
+    assert not RewardModel(1, bound=bound).fit([[2.0]], [0.5]).coef_.any()
+
+
+@pytest.mark.parametrize("settings", [{}, {"ridge": 2}, {"bound": 1}])
+@pytest.mark.parametrize("seed", range(3))
+def test_any_split_with_saving_between_gives_the_same_model(seed, settings, tmp_path):
+    (Z, y), model = comparisons(seed, n=150), RewardModel(**settings)
+    Z[:2], y[::7] = 0, 0.5
+    cuts = np.sort([1, 3, *np.random.default_rng(seed).integers(1, 150, 6)])
+    for rows, labels in zip(np.split(Z, cuts), np.split(y, cuts), strict=True):
+        model.partial_fit(rows, labels).save(tmp_path / "model")
+        model = RewardModel.load(tmp_path / "model")
+    assert_same(model, RewardModel(**settings).fit(Z, y))
+    assert model.get_params() == RewardModel(**settings).get_params()
+
+
+@pytest.mark.parametrize("scale", [1e-30, 0.05, 30, 1e30])
+def test_the_default_does_not_care_about_scale(scale):
+    Z, y = comparisons()
+    assert_allclose(RewardModel().fit(scale * Z, y).coef_ * scale, RewardModel().fit(Z, y).coef_)
+
+
+@pytest.mark.parametrize(
+    ("dim", "signal"),
+    [
+        (16, 1.5),
+        (64, 0.5),
+        *(pytest.param(d, s, marks=pytest.mark.slow) for d in (128, 384) for s in (0.5, 1.5, 3)),
+    ],
+)
+def test_the_default_is_nearly_as_good_as_the_tuned_mle(dim, signal):
+    assert excess_ratio(dim, signal, 1.0, range(2)) < 1.3
+
+
+def test_one_row_or_only_zero_rows_work():
+    assert RewardModel().partial_fit([[3.0, 0]], [1]).decision_function([[1, 0]]) > 0
+    blank = RewardModel().partial_fit(np.zeros((100, 2)), np.ones(100))
+    assert_array_equal(blank.predict_proba([[1, 2]]), [[0.5, 0.5]])
+
+
+def test_putting_the_chosen_response_first_changes_nothing():
+    Z, y = comparisons()
+    chosen_first, ones = Z * (2 * y - 1)[:, None], np.ones(len(y))
+    model, usual = RewardModel().fit(chosen_first, ones), RewardModel().fit(Z, y)
+    assert_same(model, usual)
+    assert model.classes_.tolist() == [0, 1]
+    assert model.score(chosen_first, ones) == usual.score(Z, y) == np.mean(usual.predict(Z) == y)
+
+
+def test_score_gives_ties_and_soft_labels_their_share():
+    model = RewardModel().fit([[1.0]], [1])
+    assert_allclose(
+        model.score([[1], [1], [-1], [0]], [0.5, 0.9, 0.9, 1]), (0.5 + 0.9 + 0.1 + 0.5) / 4
+    )
+    assert model.score([[1], [1]], [1, 0], sample_weight=[3, 1]) == 0.75
+
+
+def test_it_follows_scikit_learns_conventions(tmp_path):
+    Z, y = comparisons()
+    model = RewardModel(step=2).fit(Z[:100], y[:100])
+    with pytest.raises(NotFittedError):
+        clone(model).predict(Z)
+    joblib.dump(model, tmp_path / "dump")
+    twins = pickle.loads(pickle.dumps(model)), joblib.load(tmp_path / "dump", mmap_mode="r")
+    for twin in twins:
+        twin.partial_fit(sparse.csr_array(Z[100:]), y[100:])
+        assert_same(twin, model.fit(Z, y))
+    pipeline = make_pipeline(StandardScaler(with_mean=False), RewardModel())
+    rival = cross_val_score(LogisticRegression(fit_intercept=False), Z, y, scoring="neg_log_loss")
+    assert_allclose(cross_val_score(pipeline, Z, y, scoring="neg_log_loss"), rival, atol=0.03)
+    for rows, labels in (Z, 0.1 + 0.8 * y), (Z * (2 * y - 1)[:, None], np.ones(len(y))):
+        assert cross_val_score(pipeline, rows, labels, error_score="raise").mean() > 0.58
+
+
+def test_memory_does_not_grow_with_the_rows():
+    sizes = [len(pickle.dumps(RewardModel().fit(*comparisons(n=n)))) for n in (300, 30_000)]
+    assert sizes[0] == sizes[1]
+
+
+def test_selection_matches_inverting_the_hessian_after_each_pick():
+    (Z, y), pool = comparisons(n=20), comparisons(1, n=1100)[0]
+    model, omd = RewardModel(1).fit(Z, y), OMD(5, np.inf)
+    omd.update_many(np.stack([Z, 0 * Z], axis=1), (1 - y).astype(int))
+    total, picks = omd.hessian, []
+    for _ in range(12):
+        scores = np.vecdot(pool @ np.linalg.inv(total), pool)
+        scores[picks] = -1
+        picks.append(scores.argmax())
+        z = pool[picks[-1]]
+        total += expit(z @ omd.theta) * expit(-z @ omd.theta) * np.outer(z, z)
+    assert model.select(pool, 12).tolist() == picks
+    assert_same(model, RewardModel(1).fit(Z, y))
+    assert sorted(model.select(np.zeros((4, 5)), 4)) == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="only 20 rows"):
+        model.select(Z, 21)
+
+
+@pytest.mark.parametrize("seen", [10, 100])
+@pytest.mark.parametrize(
+    ("rows", "labels", "message"),
+    [
+        (np.ones((2, 4)), [1, 1], r"Z must have shape \(n, 5\)"),
+        ([[1] * 5, [np.nan] * 5], [1, 1], r"Z\[1, 0\] is nan"),
+        (np.ones((2, 5)), [1, -1], r"y\[1\] is -1"),
+        (np.ones((2, 5)), [1], "y must have shape"),
+        (np.ones((2, 5)), ["a", "b"], "y must hold real numbers"),
+        ([[1] * 5] * 70 + [[1e9] * 5], [1] * 71, r"Z\[70\] has length"),
+    ],
+)
+def test_a_refused_batch_leaves_the_model_unchanged(seen, rows, labels, message):
+    model = RewardModel().fit(*comparisons(n=seen))
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=message):
+        model.partial_fit(rows, labels)
+    with pytest.raises(ValueError, match="Z"):
+        model.fit([[np.inf]], [1])
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("bad", [{"ridge": "best"}, {"ridge": 0}, {"step": None}, {"bound": -1}])
+def test_bad_settings_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        RewardModel(**bad).fit(*comparisons())
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    model, path = RewardModel().fit(*comparisons()), tmp_path / "model.npz"
+    model.save(path)
+
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="cannot write .*model.npz: No space"):
+        model.save(path)
+    assert_same(RewardModel.load(path), model)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_damaged_foreign_or_newer_file_is_named(tmp_path):
+    model, path = RewardModel().fit(*comparisons()), tmp_path / "model.npz"
+    model.save(path)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match="model.npz is not a model file, or is damaged"):
+        RewardModel.load(path)
+    for arrays, message in [
+        ({"x": 1}, "no array 'format'"),
+        ({**model.to_arrays(), "format": 2}, "format 2"),
+        ({**model.to_arrays(), "inverses": np.ones((9, 3))}, "inverses must have shape"),
+        ({**model.to_arrays(), "early": np.array([{}])}, "allow_pickle"),
+    ]:
+        np.savez(path, **arrays)
+        with pytest.raises(ValueError, match=message):
+            RewardModel.load(path)
+
+
+def test_a_file_of_format_1_still_loads_and_resumes():
+    Z, y = comparisons()
+    stored = RewardModel.load(Path(__file__).with_name("format_1.npz"))  # the first 100 rows
+    assert_same(stored.partial_fit(Z[100:], y[100:]), RewardModel().fit(Z, y))
