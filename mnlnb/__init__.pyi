@@ -1,3 +1,5 @@
+from .bandit import OnePassBandit as OnePassBandit
+from .bandit import run_bandit as run_bandit
 from .estimators.confidence import KappaSet as KappaSet
 from .estimators.confidence import LikelihoodRatioSet as LikelihoodRatioSet
 from .estimators.confidence import LocalSet as LocalSet
@@ -10,8 +12,12 @@ from .mdp.environments import ladder as ladder
 from .mdp.environments import random_mdp as random_mdp
 from .mdp.environments import river_swim as river_swim
 from .mdp.episodes import Agent as Agent
-from .mdp.episodes import Run as Run
 from .mdp.episodes import run as run
+from .mdp.hard_instances import chain_instance as chain_instance
+from .mdp.hard_instances import chain_lower_bound as chain_lower_bound
+from .mdp.hard_instances import hub_instance as hub_instance
+from .mdp.hard_instances import hub_lower_bound as hub_lower_bound
+from .mdp.hard_instances import sign_vectors as sign_vectors
 from .mdp.known import Known as Known
 from .mdp.mle_agents import UCRLMNL as UCRLMNL
 from .mdp.mle_agents import LocalUCB as LocalUCB
@@ -28,6 +34,8 @@ from .model import probabilities as probabilities
 from .model import taylor_factor as taylor_factor
 from .nonlinearity import kappa as kappa
 from .nonlinearity import kappa_floor as kappa_floor
+from .online import Run as Run
 from .plots import plot_regret as plot_regret
+from .rlhf.reward_model import RewardModel as RewardModel
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep

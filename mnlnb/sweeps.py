@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 from mnlnb import checks
 from mnlnb.checks import Array
-from mnlnb.mdp.episodes import Agent, Run, run
+from mnlnb.mdp.episodes import Agent, run
 from mnlnb.mdp.problem import MDP
+from mnlnb.online import Run
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,14 +1,14 @@
 """The episode loop. It is plain Python, so any object with `plan` and `observe` is an agent."""
 
 import time
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from mnlnb import checks
-from mnlnb.checks import Array, Indices
+from mnlnb.checks import Indices
 from mnlnb.mdp.problem import MDP
+from mnlnb.online import Run
 
 
 class Agent(Protocol):
@@ -19,14 +19,11 @@ class Agent(Protocol):
         """Learn from one episode: (H + 1,) and (H,)."""
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    regret: Array  # (episodes,): V* less the exact value of each episode's policy
-    seconds: float
-
-
 def run(mdp: MDP, agent: Agent, episodes: int, seed: int = 0) -> Run:
-    """Let the agent play. The world and the agent draw from separate streams of the seed."""
+    """Let the agent play. An episode's regret is V* less the exact value of its policy.
+
+    The world and the agent draw from separate streams of the seed.
+    """
     checks.fits_in_memory("the regret", checks.integer("episodes", episodes, 0))
     world, own = np.random.default_rng(checks.integer("seed", seed, 0)).spawn(2)
     regret, began = np.empty(episodes), time.perf_counter()

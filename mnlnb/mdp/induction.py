@@ -8,8 +8,7 @@ import numpy as np
 
 from mnlnb.checks import Array, Indices
 from mnlnb.kernels import compiled, inlined
-
-TIE = 1e-9  # values this close are equal, so that rounding never chooses the action
+from mnlnb.online import TIE
 
 
 @inlined

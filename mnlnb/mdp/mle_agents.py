@@ -12,10 +12,11 @@ from mnlnb.estimators.confidence import LocalSet, anchored
 from mnlnb.estimators.newton import minimise
 from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.known import Known
-from mnlnb.mdp.optimism import OptimisticAgent, Schedule, at, samples_before, theory_for
+from mnlnb.mdp.optimism import OptimisticAgent, samples_before, theory_for
 from mnlnb.mdp.planning import backward_induction, plan_with_bonus
 from mnlnb.model import Likelihood
 from mnlnb.nonlinearity import kappa_floor
+from mnlnb.online import Schedule, at
 
 
 class CountingAgent(OptimisticAgent):

@@ -10,7 +10,8 @@ from mnlnb.checks import Array, Indices
 from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.induction import optimistic_induction
 from mnlnb.mdp.known import Known
-from mnlnb.mdp.optimism import OptimisticAgent, Schedule, samples_before, theory_for
+from mnlnb.mdp.optimism import OptimisticAgent, samples_before, theory_for
+from mnlnb.online import Schedule
 
 Bonus = Callable[[Array, Array, Array, float, int], ArrayLike]
 

@@ -1,15 +1,12 @@
 """What the optimistic agents share: a radius that may change with the episode, and its theory."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from mnlnb import checks
 from mnlnb.checks import Array
 from mnlnb.estimators.theory import Theory, feature_scale
 from mnlnb.mdp.known import Known
-
-Schedule = float | Callable[[int], float]  # a number, or a function of the episode k = 1, 2, ...
+from mnlnb.online import Schedule, at
 
 
 class OptimisticAgent:
@@ -27,10 +24,6 @@ class OptimisticAgent:
     def radius(self) -> float:
         """The radius for the coming episode."""
         return checks.positive("radius", at(self._radius, self.episode), or_zero=True)
-
-
-def at(schedule: Schedule, k: int) -> float:
-    return schedule(k) if callable(schedule) else schedule
 
 
 def theory_for(known: Known, features: Array, delta: float) -> Theory:

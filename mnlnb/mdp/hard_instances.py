@@ -1,0 +1,114 @@
+"""The MDPs behind the two lower bounds. Each depends on the number of episodes K.
+
+Their actions are all the sign vectors, in the order of `sign_vectors`. The hidden parameter is a
+table of signs, drawn from `seed` unless it is given; the bounds hold on average over such tables.
+"""
+
+from math import log, sqrt
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit
+
+from mnlnb import checks
+from mnlnb.checks import Array
+from mnlnb.mdp.environments import blank_tables
+from mnlnb.mdp.problem import MDP
+
+HUB, GOOD, BAD = range(3)
+
+
+def _count_actions(length: int, floats_each: int) -> int:
+    if length > 62 or 8 * floats_each * 2**length > checks.LARGEST_ARRAY:
+        raise ValueError(
+            f"2^{length} actions at {8 * floats_each:,} bytes each are past the limit of "
+            f"{checks.LARGEST_ARRAY // 2**20:,} MiB for one array; lower dim or horizon"
+        )
+    return 2**length
+
+
+def sign_vectors(length: int) -> Array:
+    """All of {-1, 1}^length. Row a has +1 in place j if bit j of a is set."""
+    numbers = np.arange(_count_actions(checks.integer("length", length), length))
+    return 2.0 * (numbers[:, None] >> np.arange(length) & 1) - 1
+
+
+def _signs(signs: ArrayLike | None, seed: int, shape: tuple[int, int]) -> Array:
+    if signs is None:
+        return np.random.default_rng(seed).choice([-1.0, 1.0], shape)
+    table = checks.floats("signs", signs, shape)
+    checks.refuse_where("signs", table, abs(table) != 1, "must be -1 or 1")
+    return table
+
+
+def hub_lower_bound(dim: int, horizon: int, episodes: int) -> float:
+    """sigmoid'(1) d H sqrt(K) / 4: no agent's regret on `hub_instance` averages less (derived)."""
+    if checks.integer("horizon", horizon, 2) % 2:
+        raise ValueError(f"horizon must be even, not {horizon}")
+    checks.integer("episodes", episodes, checks.integer("dim", dim) ** 2)
+    return float(expit(1) * expit(-1) / 4 * dim * horizon * sqrt(episodes))
+
+
+def hub_instance(
+    dim: int, horizon: int, episodes: int, seed: int = 0, *, signs: ArrayLike | None = None
+) -> MDP:
+    """H/2 logistic bandits in a row: our own finite instance at the talk's rate d H sqrt(K).
+
+    At stage 2i, action a leads from the hub to the good state with probability
+    sigmoid(a.signs[i] / sqrt(K)), and else to the bad one. Good pays 1, and both lead back.
+    H is even, K >= d^2, and signs is (H/2, d).
+    """
+    dim, horizon = checks.integer("dim", dim), checks.integer("horizon", horizon, 2)
+    actions = _count_actions(dim, 6 * max(dim, horizon))
+    hub_lower_bound(dim, horizon, episodes)
+    features, successors, rewards = blank_tables(3, actions, 2, dim, horizon)
+    features[HUB, :, 1] = sign_vectors(dim) / sqrt(dim)
+    successors[HUB], successors[[GOOD, BAD], :, 0], rewards[GOOD] = (BAD, GOOD), HUB, 1.0
+    theta = np.zeros((horizon, dim))
+    theta[::2] = sqrt(dim / episodes) * _signs(signs, seed, (horizon // 2, dim))
+    return MDP(features, successors, rewards, theta, horizon=horizon, bound=dim / sqrt(episodes))
+
+
+def _chain_constants(dim: int, horizon: int, episodes: int) -> tuple[float, float, float]:
+    """The offset b, the best action's chance p* of the jump, and its lead Delta in the logit."""
+    free, horizon = checks.integer("dim", dim, 2) - 1, checks.integer("horizon", horizon, 3)
+    fewest = -(-(free**2) * horizon // (8 * (horizon - 2) ** 2))  # so that p* <= 1/2
+    best = 1 / horizon + free / (
+        4 * sqrt(2 * horizon * checks.integer("episodes", episodes, fewest))
+    )
+    offset = -log(horizon - 1)
+    return offset, best, float(logit(best)) - offset
+
+
+def chain_lower_bound(dim: int, horizon: int, episodes: int) -> float:
+    """No agent's regret on `chain_instance` averages less (derived); of order d H^1.5 sqrt(K)."""
+    offset, best, lead = _chain_constants(dim, horizon, episodes)
+    least_slope, most_slope = (expit(x) * expit(-x) for x in (offset - lead, offset + lead))
+    divergence = 2 * (lead / (dim - 1)) ** 2 * most_slope
+    reach = (1 - best) ** np.arange(horizon - 1)
+    at_stake = reach @ reach.cumsum()[::-1]
+    return float(episodes * lead * least_slope * (1 - sqrt(episodes * divergence / 2)) * at_stake)
+
+
+def chain_instance(
+    dim: int, horizon: int, episodes: int, seed: int = 0, *, signs: ArrayLike | None = None
+) -> MDP:
+    """Park, Kwon and Lee's chain (recalled), in which one step decides all the later rewards.
+
+    From state h < H, action a jumps to the paying state H + 1 with probability
+    sigmoid(b + Delta a.signs[h] / (d - 1)), and else goes on to h + 1. States H and H + 1 absorb.
+    H >= 3 and signs is (H, d - 1); the last coordinate carries the offset b.
+    """
+    dim, horizon = checks.integer("dim", dim, 2), checks.integer("horizon", horizon, 3)
+    actions = _count_actions(dim - 1, 2 * (horizon + 2) * max(dim, horizon))
+    offset, _, lead = _chain_constants(dim, horizon, episodes)
+    features, successors, rewards = blank_tables(horizon + 2, actions, 2, dim, horizon)
+    features[:horizon, :, 1] = np.column_stack([sign_vectors(dim - 1), np.ones(actions)]) / sqrt(
+        dim
+    )
+    successors[:, :, 0] = np.array([*range(1, horizon + 1), horizon, horizon + 1])[:, None]
+    successors[:horizon, :, 1], rewards[-1] = horizon + 1, 1.0
+    hidden = lead / (dim - 1) * _signs(signs, seed, (horizon, dim - 1))
+    theta = sqrt(dim) * np.column_stack([hidden, np.full(horizon, offset)])
+    bound = float(np.linalg.norm(theta[0]))
+    return MDP(features, successors, rewards, theta, horizon=horizon, bound=bound)
