@@ -21,6 +21,7 @@ scaling_episodes = 1_000  # episodes in a run that varies d, H, kappa or S; full
 jobs = -1  # processes; -1 is one for each core
 
 # %%
+import pickle
 from functools import partial
 from types import SimpleNamespace
 
@@ -667,7 +668,10 @@ show(fig, "04_regret_against_episodes", caption, result.to_frame())
 gaps = (result.regret["UCRL-MNL, tuned"] - result.regret["OnePassUCB, tuned"]).sum(axis=1)
 print(f"UCRL-MNL less OnePassUCB: {gaps.mean():.0f}, standard error {pd.Series(gaps).sem():.0f}")
 print(f"OnePassUCB has less regret on {np.sum(gaps > 0)} of {seeds} seeds")
+ending = np.sort(result.regret["OnePassUCB, tuned"][:, episodes // 2 :].mean(axis=1))
+print("its regret an episode in the second half, for each seed, sorted:", ending.round(2))
 if enough_data:
+    assert abs(gaps.mean()) < 2 * pd.Series(gaps).sem() and ending[-1] > 5 * ending[0]
     assert_allclose(summary["slope"].iloc[:2], 1, atol=0.02)
     assert summary["regret"]["OnePassUCB, theory"] > summary["regret"]["greedy"]
     assert summary["regret"].iloc[2:].max() < summary["regret"]["greedy"] / 3
@@ -675,11 +679,12 @@ if enough_data:
 
 # %% [markdown]
 # With the theory's constants the regret is linear, and worse than the greedy agent's. Both tuned
-# agents learn. Read the difference between those two beside its standard error: tuning absorbs
-# UCRL-MNL's factor $1/\kappa$ into the radius, so this experiment cannot show the gap between
-# the two theorems. Nor is a slope near $1/2$ a confirmation of (4.10). On a fixed problem, regret
-# flattens once the best actions are known, and turns linear if a small radius settles on a wrong
-# one; a fitted slope mixes the two.
+# agents learn, and these seeds cannot tell them apart. Tuning absorbs UCRL-MNL's factor $1/\kappa$
+# into the radius, so this experiment cannot show the gap between the two theorems.
+#
+# Nor does the fitted slope confirm or refute (4.10). On a fixed problem, regret flattens once the
+# best actions are known, and stays linear if an agent that is not optimistic settles on a wrong
+# one. The seeds end far apart, and the slope of their mean mixes the two kinds of run.
 #
 # ## Regret against $d$, $H$, $\kappa$ and $S$
 #
@@ -770,7 +775,7 @@ for ax, axis, symbol in zip(axes, families, ["$d$", "$H$", r"$1/\kappa$", "$S$"]
     ax.set_xticks(sizes, [f"{size:.0f}" for size in sizes])
     ax.set_xticks([], minor=True)
 axes[0].set(ylabel="total regret", ylim=(scaling_episodes / 100, 15 * scaling_episodes))
-axes[3].legend(loc="lower center")
+fig.legend(*axes[3].get_legend_handles_labels(), loc="outside upper center", ncols=4)
 caption = (
     f"OnePassUCB, tuned, after {scaling_episodes:,} episodes on ladders. Means of {seeds} seeds; "
     "bands are two standard errors each way. Fitted slopes are for radius 0.1 and radius 0.05."
@@ -796,23 +801,19 @@ if enough_data:
 # The talk calls the cost of a round constant. That means **constant in $k$**. With $A$ actions,
 # planning computes a norm for every stage, state, action and successor, which takes $O(HSAUd^2)$
 # operations an episode. So regret is free of $S$, but time is not. The memory is one vector and one
-# matrix for each stage. We count the bytes of every array that the agent holds, beside those of a
+# matrix for each stage. We count the bytes needed to save the whole agent, beside those of a
 # log with one state and one action a step, which an MLE on the raw data would need.
 
-
 # %%
-def held_bytes(agent):
-    return sum(x.nbytes for x in vars(agent).values() if isinstance(x, np.ndarray))
-
-
 mdp, rows = ladder(), []
 agent = OnePassUCB(mdp.known, 0.1)
 for k in 100, 300, 1_000, 3_000, 10_000:
     run(mdp, agent, k + 1 - agent.episode, seed=k)
-    rows.append((k, held_bytes(agent), 8 * k * (2 * mdp.known.horizon + 1)))
+    rows.append((k, len(pickle.dumps(agent)), 8 * k * (2 * mdp.known.horizon + 1)))
 memory = pd.DataFrame(rows, columns=["k", "OnePassUCB", "log of all episodes"]).set_index("k")
-print(memory.to_string())
-assert memory["OnePassUCB"].nunique() == 1
+print(f"the estimates and Hessians take {agent.theta.nbytes + agent.hessian.nbytes:,} bytes")
+print((memory / memory.iloc[0]).round(2).add_suffix(", growth").to_string())
+assert np.ptp(memory["OnePassUCB"]) <= 8  # only the episode counter gets longer
 assert memory["OnePassUCB"].min() >= agent.theta.nbytes + agent.hessian.nbytes
 counts = [OnePassUCB(wide_ladder(0, copies).known, 0.1).forecast()[2].size for copies in (1, 8)]
 print(f"feature norms computed in each plan: {counts[0]:,} at S = 6, and {counts[1]:,} at S = 48")
