@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
 from threadpoolctl import threadpool_limits
 
-from benchmarks import agents, growth, reward_model
+from benchmarks import agents, growth, reward_cost, reward_model
 
 TABLES = {
     "against_numpy": agents.against_numpy,
@@ -15,6 +15,7 @@ TABLES = {
     "episode_cost": growth.episode_cost,
     "estimator_cost": growth.estimator_cost,
     "reward_accuracy": reward_model.accuracy,
+    "reward_cost": reward_cost.reward_cost,
     "reward_throughput": reward_model.throughput,
     "reward_upkeep": reward_model.upkeep,
 }

@@ -1,0 +1,122 @@
+"""The talk's two experiments, on a pool of differences Z (n, d) with labels y (n,) in [0, 1].
+
+Each asks for `budget` labels (by default all n), `batch` in a round, and no row twice.
+One seed gives every contender that labels at random the same rows in the same order.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnlnb import checks
+from mnlnb.checks import Array, Indices
+from mnlnb.estimators.newton import minimise
+from mnlnb.model import Likelihood
+from mnlnb.rlhf.blocked import Track
+from mnlnb.rlhf.optimisers import SGD, Adam, comparisons, epoch, hessian_direction, mean_gradient
+from mnlnb.rlhf.reward_model import RewardModel
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A run, with a checkpoint after each round."""
+
+    labels: Indices  # (rounds,): labels so far
+    thetas: Array  # (rounds, d)
+    work: Indices  # (rounds,): rows so far, once for each round that learned from them
+    asked: Indices  # (budget,): the rows of the pool, in the order that they were labelled
+
+
+def run_collection(
+    Z: ArrayLike,
+    y: ArrayLike,
+    selection: str,
+    estimator: str,
+    *,
+    ridge: float,
+    budget: int | None = None,
+    batch: int = 32,
+    seed: int = 0,
+) -> Trace:
+    """One of {"random", "active"} x {"MLE", "OMD"}. The MLE is refitted from its last value.
+
+    "active" takes the rows that are longest in the estimator's own inverse Hessian, as
+    `RewardModel.select` does. It never looks at a label before asking for it.
+    """
+    _one_of("selection", selection, "random", "active")
+    _one_of("estimator", estimator, "MLE", "OMD")
+    rows, labels = comparisons(Z, y)
+    ends, dim = _round_ends(len(rows), budget, batch), rows.shape[1]
+    checks.fits_in_memory("the Hessian", dim, dim)
+    model, track = RewardModel(ridge), Track.start(dim, checks.positive("ridge", ridge))
+    order, thetas = np.random.default_rng(seed).permutation(len(rows)), []
+    for first, end in zip([0, *ends], ends, strict=False):
+        if selection == "active":  # move the picks to the front of the rows that are left
+            left = order[first:]
+            select = model.select if first and estimator == "OMD" else track.most_uncertain
+            picks = select(rows[left], end - first)
+            order[first:] = np.append(left[picks], np.delete(left, picks))
+        if estimator == "OMD":
+            thetas.append(model.partial_fit(rows[order[first:end]], labels[order[first:end]]).coef_)
+            continue
+        data, penalty = likelihood(rows[order[:end]], labels[order[:end]]), ridge * np.eye(dim)
+        thetas.append(theta := minimise(data, penalty, thetas[-1] if thetas else np.zeros(dim)))
+        if selection == "active":
+            track = Track(theta, np.linalg.inv(data.derivatives(theta)[2] + penalty).T)
+    work = ends.cumsum() if estimator == "MLE" else ends
+    return Trace(ends, np.array(thetas), work, order[: ends[-1]])
+
+
+def run_optimiser(
+    Z: ArrayLike,
+    y: ArrayLike,
+    estimator: str,
+    optimiser: str,
+    *,
+    rate: float,
+    budget: int | None = None,
+    batch: int = 32,
+    seed: int = 0,
+    damping: float = 0.8,
+) -> Trace:
+    """One of {"MLE", "OMD"} x {"SGD", "Adam"}, on rows in random order and with no ridge.
+
+    In a round "MLE" goes on with one `epoch` over all the rows so far. "OMD" makes one move along
+    the new batch's `hessian_direction`, damped by `damping` * t/T in round t of T; the paper's 0.8
+    does not adapt to the scale of Z. The control "gradient" makes that move without curvature.
+    """
+    _one_of("estimator", estimator, "MLE", "OMD", "gradient")
+    _one_of("optimiser", optimiser, "SGD", "Adam")
+    rows, labels = comparisons(Z, y)
+    ends, rng = _round_ends(len(rows), budget, batch), np.random.default_rng(seed)
+    order, damping = rng.permutation(len(rows))[: ends[-1]], checks.positive("damping", damping)
+    rows, labels, rule = rows[order], labels[order], (SGD if optimiser == "SGD" else Adam)(rate)
+    theta, thetas = np.zeros(rows.shape[1]), []
+    for t, (first, end) in enumerate(zip([0, *ends], ends, strict=False), start=1):
+        new = rows[first:end], labels[first:end]
+        if estimator == "MLE":
+            theta = epoch(theta, rows[:end], labels[:end], rule, batch, rng)
+        elif estimator == "OMD":
+            theta = theta + rule.move(hessian_direction(theta, *new, damping * t / len(ends)))
+        else:
+            theta = theta + rule.move(mean_gradient(theta, *new))
+        thetas.append(theta)
+    return Trace(ends, np.array(thetas), ends.cumsum() if estimator == "MLE" else ends, order)
+
+
+def likelihood(Z: Array, y: Array) -> Likelihood:
+    """Comparisons as MNL samples with features (z, 0), in which a tie counts half for each."""
+    return Likelihood.from_counts(np.stack([Z, 0 * Z], axis=1), np.stack([y, 1 - y], axis=1))
+
+
+def _round_ends(rows: int, budget: int | None, batch: int) -> Indices:
+    budget = rows if budget is None else checks.integer("budget", budget)
+    if budget > rows:
+        raise ValueError(f"budget is {budget}, but Z has only {rows} rows")
+    return np.append(np.arange(checks.integer("batch", batch), budget, batch), budget)
+
+
+def _one_of(name: str, value: str, *allowed: str) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")

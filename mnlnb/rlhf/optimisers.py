@@ -1,0 +1,71 @@
+"""Optimisers that keep no matrix, for the mean log-loss of differences Z (n, d) with labels y."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import expit
+
+from mnlnb import checks
+from mnlnb.checks import Array
+
+
+class SGD:
+    def __init__(self, rate: float) -> None:
+        self.rate = checks.positive("rate", rate)
+
+    def move(self, direction: Array) -> Array:
+        """The change in theta, given a gradient or another uphill direction."""
+        return -self.rate * direction
+
+
+class Adam(SGD):
+    """Kingma and Ba's rule with its usual constants: a running mean over a running size."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__(rate)
+        self._moves, self._mean, self._square = 0, np.array(0.0), np.array(0.0)
+
+    def move(self, direction: Array) -> Array:
+        self._moves += 1
+        self._mean = 0.9 * self._mean + 0.1 * direction
+        self._square = 0.999 * self._square + 0.001 * direction**2
+        size = np.sqrt(self._square / (1 - 0.999**self._moves))
+        return -self.rate * self._mean / (1 - 0.9**self._moves) / (size + 1e-8)
+
+
+def comparisons(Z: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    """Checked differences (n, d), and labels (n,) in [0, 1]."""
+    rows = checks.floats("Z", Z, ("n", "d"))
+    checks.integer("the size of Z", rows.size)
+    return rows, checks.unit_interval("y", y, rows.shape[:1])
+
+
+def mean_gradient(theta: ArrayLike, Z: ArrayLike, y: ArrayLike) -> Array:
+    rows, labels = comparisons(Z, y)
+    return (expit(rows @ checks.floats("theta", theta, rows.shape[1:])) - labels) @ rows / len(rows)
+
+
+def hessian_direction(
+    theta: ArrayLike, Z: ArrayLike, y: ArrayLike, damping: float, steps: int = 3
+) -> Array:
+    """v with (mean Hessian + damping I) v near the mean gradient, by conjugate gradients from 0.
+
+    Each of the `steps` costs one Hessian-vector product, O(n d). The Hessian is never formed.
+    """
+    slope, rows = mean_gradient(theta, Z, y), np.asarray(Z, float)
+    logits, damping = rows @ np.asarray(theta), checks.positive("damping", damping)
+    weights = expit(logits) * expit(-logits) / len(rows)
+    system = LinearOperator(
+        2 * slope.shape, lambda v: (weights * (rows @ v)) @ rows + damping * v, dtype=float
+    )
+    return cg(system, slope, rtol=1e-12, maxiter=checks.integer("steps", steps))[0]
+
+
+def epoch(
+    theta: Array, Z: Array, y: Array, optimiser: SGD, batch: int, rng: np.random.Generator
+) -> Array:
+    """Where one shuffled pass over all the rows, `batch` at a time, takes theta."""
+    order = rng.permutation(len(Z))
+    for part in np.split(order, range(batch, len(Z), checks.integer("batch", batch))):
+        theta = theta + optimiser.move(mean_gradient(theta, Z[part], y[part]))
+    return theta
