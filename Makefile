@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 CHAPTERS ?=
 
-.PHONY: reproduce test test-slow test-kernel lab rebuild notebooks figures benchmark
+.PHONY: reproduce test test-slow test-kernel test-lm lab rebuild notebooks figures benchmark
 
 reproduce: $(READY)  ## run the chapters at the quick size, into reproduced/
 	$(BIN)/mnlnb reproduce $(CHAPTERS)
@@ -21,6 +21,10 @@ test-slow: $(READY)  ## the long statistical tests, and the quick ones with no c
 
 test-kernel: $(READY)  ## the stored outputs again, under another BLAS kernel (x86-64)
 	OPENBLAS_CORETYPE=Nehalem $(BIN)/pytest --nbval notebooks
+
+test-lm: $(READY)  ## installs the lm extra and downloads SmolLM2
+	$(BIN)/pip install --quiet -c requirements.txt -r requirements-lm.txt
+	$(BIN)/pytest -m lm
 
 lab: $(READY)
 	$(BIN)/jupyter lab notebooks

@@ -36,6 +36,9 @@ from .nonlinearity import kappa as kappa
 from .nonlinearity import kappa_floor as kappa_floor
 from .online import Run as Run
 from .plots import plot_regret as plot_regret
+from .preferences.model import PreferenceModel as PreferenceModel
+from .preferences.reader import Preference as Preference
+from .preferences.reader import read_preferences as read_preferences
 from .rlhf.reward_model import RewardModel as RewardModel
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep

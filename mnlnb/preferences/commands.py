@@ -1,0 +1,142 @@
+"""What `mnlnb fit`, `evaluate`, `rank` and `select` do. Results go to stdout, remarks to stderr."""
+
+import gzip
+import json
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mnlnb import storage
+from mnlnb.preferences.layouts import ROLES, plain
+from mnlnb.preferences.model import PreferenceModel, nothing_labelled
+from mnlnb.preferences.reader import Preferences
+from mnlnb.preferences.tables import Row, write_rows
+
+
+def _report(skipped: Mapping[str, int]) -> None:
+    for reason, count in skipped.items():
+        print(f"skipped {count}: {reason}", file=sys.stderr)
+
+
+def _refuse_existing(path: Path | None, advice: str) -> None:
+    if path is not None and path.exists():
+        raise ValueError(f"{path} already exists; {advice}")
+    if path is not None and not path.parent.is_dir():
+        raise ValueError(f"there is no folder {path.parent}")
+
+
+def fit(records: Preferences, path: Path, resume: bool, settings: dict[str, Any]) -> None:
+    advice = "add --resume to go on from it, or choose another path"
+    if resume:
+        stamp, model = path.stat().st_mtime_ns, PreferenceModel.load(path)
+        recorded = {"encoder": model.encoder.settings["name"], **model.encoder.settings}
+        for name, value in settings.items():
+            if recorded.get(name) not in (value, str(Path(str(value)).resolve())):
+                raise ValueError(f"{path} was fitted with {name} {recorded.get(name)}, not {value}")
+    else:
+        _refuse_existing(path, advice)
+        model = PreferenceModel(**settings)
+    update = model.update(records)
+    if not update.learned and not update.skipped["already learned"]:
+        raise ValueError(nothing_labelled(records, update.skipped))
+    _report(update.skipped)
+    if update.loss_before is not None:
+        print(f"log-loss on the new pairs before learning from them: {update.loss_before:.4f}")
+    if update.learned:
+        if not resume:
+            _refuse_existing(path, advice)
+        elif path.stat().st_mtime_ns != stamp:
+            raise ValueError(f"{path} changed while this ran; run it again to add these labels")
+        model.save(path)
+    print(f"learned from {update.learned} new pairs, {model.reward.n_seen_} in all: {path}")
+    if update.identical:
+        print(f"the encoder saw the same words on both sides of {update.identical} of them")
+
+
+def evaluate(records: Preferences, path: Path, as_json: bool) -> None:
+    result = PreferenceModel.load(path).evaluate(records)
+    _report(result["skipped"])
+    if result["learned_from"]:
+        remark = (
+            f"the model learned from {result['learned_from']} of these pairs, which flatters it"
+        )
+        print(remark, file=sys.stderr)
+    if as_json:
+        print(json.dumps(result))
+        return
+    print(f"{result['pairs']} pairs; +- is one standard error")
+    for key, title in (
+        ("accuracy", "accuracy"),
+        ("longer_wins", "the longer wins"),
+        ("log_loss", "log-loss"),
+    ):
+        error = result[f"{key}_se"]
+        print(f"{title:16}{result[key]:.4f}" + ("" if error is None else f" +- {error:.4f}"))
+
+
+def rank(records: Preferences, path: Path, out: Path | None) -> None:
+    _refuse_existing(out, "choose another path")
+    model, found = PreferenceModel.load(path), dict[tuple[str, str], Row]()
+    for prompt, responses, extras in records.candidates():
+        for response in responses:
+            found.setdefault((prompt, response), {k: v for k, v in extras.items() if is_id(k)})
+    _report(records.skipped)
+    if not found:
+        raise ValueError("there are no responses to rank")
+    by_prompt: dict[str, list[tuple[float, str]]] = {}
+    for (prompt, response), reward in zip(
+        found, model.score(*zip(*found, strict=True)), strict=True
+    ):
+        by_prompt.setdefault(prompt, []).append((round(float(reward), 6), response))
+    rows = [
+        found[prompt, response]
+        | {"prompt": prompt, "rank": place, "reward": reward, "response": response}
+        for prompt, scored in by_prompt.items()
+        for place, (reward, response) in enumerate(sorted(scored, key=lambda x: -x[0]), 1)
+    ]
+    _write(rows, out, records.table.delimiter)
+
+
+def is_id(name: str) -> bool:
+    return (plain(name) == "id" or plain(name).endswith("_id")) and plain(name) not in ROLES
+
+
+def select(records: Preferences, path: Path, n: int, out: Path | None) -> None:
+    _refuse_existing(out, "it may hold labels, so choose another path")
+    skipped = Counter[str]()
+    picks = PreferenceModel.load(path).select(records, n, skipped)
+    _report(skipped)
+    if not picks:
+        raise ValueError("there are no unlabelled pairs to choose from")
+    if len(picks) < n:
+        print(f"there are only {len(picks)} unlabelled pairs", file=sys.stderr)
+    _write([pair.row for pair in picks], out, records.table.delimiter)
+
+
+def _write(rows: Sequence[Row], out: Path | None, delimiter: str | None) -> None:
+    """To stdout in the input's format, or to a file in that which its name gives."""
+    if out is None:
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+        write_rows(rows, sys.stdout, delimiter)
+        return
+    name = out.name.lower()
+    formats = {
+        ".csv": ";" if delimiter == ";" else ",",
+        ".tsv": "\t",
+        ".jsonl": None,
+        ".json": None,
+    }
+    if (kind := Path(name.removesuffix(".gz")).suffix) not in formats:
+        raise ValueError(f"--out must end in one of {', '.join(formats)}, and then .gz if you like")
+    opener: Any = gzip.open if name.endswith(".gz") else open
+    encoding = "utf-8-sig" if formats[kind] else "utf-8"  # Excel needs the mark
+    with (
+        storage.replacing(out) as scratch,
+        opener(scratch, "wt", encoding=encoding, errors="backslashreplace") as file,
+    ):
+        if kind == ".json":
+            json.dump(rows, file, ensure_ascii=False, indent=2, default=str)
+        else:
+            write_rows(rows, file, formats[kind])

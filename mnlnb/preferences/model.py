@@ -1,0 +1,170 @@
+"""A reward model for texts: an encoder, a `RewardModel`, and the record of what it has seen."""
+
+import copy
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from mnlnb import checks, storage
+from mnlnb.checks import Array
+from mnlnb.preferences.encoders import HASHED, SURFACE, Encoder
+from mnlnb.preferences.history import History, fingerprint, texts_only
+from mnlnb.preferences.layouts import WANTED
+from mnlnb.preferences.metrics import Metrics
+from mnlnb.preferences.reader import Preference
+from mnlnb.rlhf.reward_model import RewardModel, log_losses
+
+FEATURES_FORMAT = 1  # of the encoders' features and the fingerprints, which stored models rely on
+T = TypeVar("T")
+
+
+@dataclass
+class Update:
+    """What one call of `PreferenceModel.update` did."""
+
+    learned: int = 0
+    identical: int = 0  # of those: pairs whose content the encoder could not tell apart
+    loss_before: float | None = None  # mean log-loss on them of the model as it was, if any
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+class PreferenceModel:
+    """Learns from `Preference` records, such as `read_preferences` gives, and scores texts.
+
+    `encoder` and `options` are as for `Encoder`, and `ridge` is as for `RewardModel`.
+    """
+
+    def __init__(self, encoder: str = HASHED, ridge: float | str = "auto", **options: int) -> None:
+        self.encoder, self.reward = Encoder(encoder, **options), RewardModel(ridge)
+        self._seen = np.empty(0, np.uint64)
+
+    def update(self, records: Iterable[Preference]) -> Update:
+        """One pass over the labelled records that are new to it. An error changes nothing."""
+        report, history = Update(), History(self._seen)
+        reward, loss = copy.deepcopy(self.reward), 0.0
+
+        def new_records() -> Iterator[Preference]:
+            for pair in _labelled(records, report.skipped):
+                if history.is_new(pair):
+                    yield pair
+                else:
+                    report.skipped["already learned"] += 1
+
+        for pairs in _batches(new_records()):
+            Z, y = self.encoder.differences(pairs), np.array([pair.label for pair in pairs])
+            if len(self._seen):
+                loss += log_losses(self.reward.decision_function(Z), y).sum()
+            reward.partial_fit(Z, y)
+            report.learned += len(pairs)
+            report.identical += int((~Z[:, :-SURFACE].any(axis=1)).sum())
+        if len(self._seen) and report.learned:
+            report.loss_before = float(loss / report.learned)
+        report.skipped += getattr(records, "skipped", Counter())
+        self.reward, self._seen = reward, history.merged()
+        return report
+
+    def score(self, prompt: str | Sequence[str], responses: Sequence[str]) -> Array:
+        """Each response's reward, to one prompt or each to its own. Only gaps have a meaning."""
+        if isinstance(responses, str):
+            raise ValueError("responses must be a list of texts, not one text")
+        prompts = [prompt] * len(responses) if isinstance(prompt, str) else prompt
+        if len(prompts) != len(responses):
+            raise ValueError(f"there are {len(prompts)} prompts for {len(responses)} responses")
+        if not all(isinstance(text, str) for text in (*prompts, *responses)):
+            raise ValueError("prompts and responses must all be text")
+        batches = _batches(zip(prompts, responses, strict=True), "text")
+        parts = [
+            self.reward.decision_function(self.encoder(*zip(*batch, strict=True)))
+            for batch in batches
+        ]
+        return np.concatenate([[], *parts])
+
+    def evaluate(self, records: Iterable[Preference]) -> dict[str, Any]:
+        """`accuracy`, `log_loss` and the accuracy of `longer_wins`, each with its `_se`.
+
+        A tie is half right. `learned_from` counts the pairs that were not held out.
+        """
+        metrics, history, learned, skipped = Metrics(), History(self._seen), 0, Counter[str]()
+        for pairs in _batches(_labelled(records, skipped)):
+            metrics.add(pairs, self.reward.decision_function(self.encoder.differences(pairs)))
+            learned += sum(map(history.has_texts, pairs))
+        skipped += getattr(records, "skipped", Counter())
+        if not metrics:
+            raise ValueError(nothing_labelled(records, skipped))
+        return metrics.summary() | {"learned_from": learned, "skipped": dict(skipped)}
+
+    def select(
+        self, records: Iterable[Preference], n: int, skipped: Counter[str] | None = None
+    ) -> list[Preference]:
+        """Up to n unlabelled pairs, the most worth labelling first. `skipped` counts the unfit."""
+        checks.integer("n", n)
+        history, dim = History(self._seen), len(self.reward.coef_)
+        pool: dict[int, Preference] = {}
+        skipped = Counter() if skipped is None else skipped
+        for pair in records:
+            if pair.label is not None:
+                skipped["has a label"] += 1
+            elif history.has_texts(pair):
+                skipped["already learned"] += 1
+            elif pool.setdefault(texts_only(fingerprint(pair)), pair) is not pair:
+                skipped["a repeat"] += 1
+            checks.fits_in_memory("the unlabelled pairs' features", len(pool), dim)
+        skipped += getattr(records, "skipped", Counter())
+        pairs, Z, done = list(pool.values()), np.empty((len(pool), dim)), 0
+        for batch in _batches(pairs):
+            Z[done : done + len(batch)] = self.encoder.differences(batch)
+            done += len(batch)
+        return [pairs[i] for i in self.reward.select(Z, min(n, len(pairs)))]
+
+    def save(self, path: storage.PathLike) -> None:
+        """`RewardModel`'s file, with the encoder's settings and the fingerprints added."""
+        about = {
+            "format": FEATURES_FORMAT,
+            "settings": self.encoder.settings,
+            "checksum": self.encoder.checksum,
+        }
+        extra = {"encoder": json.dumps(about), "seen": self._seen}
+        storage.write_arrays(path, self.reward.to_arrays() | extra)
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> Self:
+        with storage.reading(path) as arrays:
+            reward, about = RewardModel.from_arrays(arrays), json.loads(str(arrays["encoder"]))
+            if about["format"] != FEATURES_FORMAT:
+                raise ValueError(f"its features have format {about['format']}; upgrade mnlnb")
+            model = cls(about["settings"].pop("name"), **about["settings"])
+            if model.encoder.checksum != about["checksum"]:
+                raise ValueError(f"{model.encoder.settings['name']} has other weights than it had")
+            seen = checks.shaped("seen", arrays["seen"], (reward.n_seen_,), "u", "fingerprints")
+        model.reward, model._seen = reward, seen.astype(np.uint64)
+        return model
+
+
+def nothing_labelled(records: Iterable[Preference], skipped: Counter[str]) -> str:
+    """Why records gave no labelled pair."""
+    reasons = "".join(f"; {count} skipped: {reason}" for reason, count in skipped.items())
+    if names := getattr(records, "names", ()):
+        reasons += f"; found the columns {', '.join(names)}, but wanted {WANTED}"
+    return f"there are no labelled pairs{reasons}"
+
+
+def _labelled(records: Iterable[Preference], skipped: Counter[str]) -> Iterator[Preference]:
+    for pair in records:
+        if pair.label is None:
+            skipped["no label"] += 1
+        else:
+            yield pair
+
+
+def _batches(items: Iterable[T], unit: str = "pair") -> Iterator[list[T]]:
+    source = iter(items)
+    with tqdm(unit=unit, leave=False, delay=2) as bar:
+        while batch := list(islice(source, 512)):
+            yield batch
+            bar.update(len(batch))

@@ -1,0 +1,205 @@
+"""Tables of any format, as a stream of rows. Nothing here knows what the columns mean."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+from mnlnb.preferences.extras import lm_module
+
+Row = dict[str, Any]
+LONGEST_ROW = 2**26  # characters
+TITLE_LINES = 30  # a header may have this many lines above it
+_FORMULA = re.compile(r"'*(?![-+]?\d+(\.\d+)?\Z)[-+=@\t\r]")  # what a spreadsheet would evaluate
+_NESTED = re.compile(r'(\[\s*)?\{\s*"(role|content|from|value)"\s*:')  # messages, inside a cell
+
+
+class Table:
+    """Iterates (place, row), where the place is such as "line 7". The content tells the format.
+
+    `is_header` says whether some names are a header. `delimiter` is set once a CSV has been read.
+    """
+
+    def __init__(
+        self, source: str, is_header: Callable[[Sequence[str]], bool], encoding: str, split: str
+    ) -> None:
+        self.source, self.is_header, self.encoding, self.split = source, is_header, encoding, split
+        self.delimiter: str | None = None
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        path = Path(self.source)
+        hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.source) and not re.search(
+            r"\.(jsonl?|ndjson|[ct]sv|txt|gz|parquet)$", self.source.lower()
+        )
+        if path.is_dir() or (hub_name and not path.exists()):
+            yield from _numbered(self._data_set(path))
+            return
+        with path.open("rb") as raw:
+            magic = raw.peek(4)[:4]
+            if magic == b"PK\x03\x04":
+                raise ValueError("this is a workbook or a zip archive; save the table as CSV")
+            if magic == b"PAR1":
+                batches = lm_module("pyarrow.parquet").ParquetFile(raw).iter_batches(1024)
+                yield from _numbered(row for batch in batches for row in batch.to_pylist())
+                return
+            stream: Any = gzip.GzipFile(fileobj=raw) if magic[:2] == b"\x1f\x8b" else raw
+            try:
+                yield from self._text(io.TextIOWrapper(stream, self.encoding), path.name.lower())
+            except UnicodeError as error:
+                raise ValueError(
+                    f"the text is not {self.encoding.removesuffix('-sig')} ({error}); save it as "
+                    "UTF-8, or give its encoding, such as --encoding cp1252 or utf-16"
+                ) from None
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise ValueError(f"the gzip data are damaged: {error}") from None
+
+    def _data_set(self, path: Path) -> Iterator[Row]:
+        datasets = lm_module("datasets")
+        try:
+            if (path / "state.json").exists():
+                return iter(datasets.load_from_disk(path))
+            saved = (path / "dataset_dict.json").exists()
+            splits = (
+                datasets.load_from_disk(path)
+                if saved
+                else datasets.load_dataset(self.source, streaming=True)
+            )
+        except OSError as error:
+            raise ValueError(f"this is no file, nor a data set that can be read: {error}") from None
+        if self.split not in splits:
+            raise ValueError(f"there is no split {self.split!r}, only {', '.join(splits)}")
+        return iter(splits[self.split])
+
+    def _text(self, file: IO[str], name: str) -> Iterator[tuple[str, Any]]:
+        lines = iter(lambda: file.readline(2**20), "")  # a longer line comes in pieces
+        head = list(islice(lines, TITLE_LINES))
+        if "\0" in "".join(head[:1]):
+            raise UnicodeError("it has NUL characters")
+        if re.match(r'\s*(\[\s*)?\{\s*["}]', "".join(head)) or re.search(r"json[l.gz]*$", name):
+            yield from _json_rows(chain(head, lines))
+        elif any(line.strip() for line in head):
+            yield from self._csv_rows(head, file)
+
+    def _csv_rows(self, head: list[str], file: IO[str]) -> Iterator[tuple[str, Row]]:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+        head[-1] += "" if head[-1].endswith("\n") else file.readline(LONGEST_ROW)
+        guesses = [
+            (
+                number,
+                mark,
+                [
+                    name.strip()
+                    for name in next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+                ],
+            )
+            for number, line in enumerate(head)
+            for mark in ",\t;|"
+        ]
+        widest = max(guesses[:12], key=lambda guess: len(guess[2]))
+        above, self.delimiter, names = next((g for g in guesses if self.is_header(g[2])), widest)
+        if repeated := {name for name in names if name and names.count(name) > 1}:
+            raise ValueError(f"line {above + 1}: there are two columns named {repeated.pop()!r}")
+        if not self.is_header(names):
+            yield f"line {above + 1}", dict.fromkeys(names)  # for the caller to refuse
+        spaced = f"{self.delimiter} " in head[above]
+        reader = csv.reader(
+            chain(head[above + 1 :], file),
+            delimiter=self.delimiter,
+            skipinitialspace=spaced,
+            strict=True,
+        )
+        width = max(i for i, name in enumerate(names, 1) if name)
+        while True:
+            place = f"line {above + 2 + reader.line_num}"
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                raise ValueError(f"{place}: the quotation marks do not pair up ({error})") from None
+            if cells is None:
+                return
+            if not any(map(str.strip, cells)) or [cell.strip() for cell in cells] == names:
+                continue
+            if len(cells) < width or any(map(str.strip, cells[len(names) :])):
+                raise ValueError(f"{place}: {len(cells)} cells, but the header has {width}")
+            yield (
+                place,
+                {
+                    name: _cell(text)
+                    for name, text in zip(names, cells, strict=False)
+                    if name or text
+                },
+            )
+
+
+def _numbered(rows: Iterator[Row]) -> Iterator[tuple[str, Row]]:
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _json_rows(pieces: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    """JSON lines, or the items of one array however it is indented, without reading it all."""
+    decode, between = json.JSONDecoder().raw_decode, re.compile(r"[\s,\[\]\ufeff]*")
+    text, start, line, depth, ended = "", 0, 1, 0, False
+    while True:
+        gap = between.match(text, start).group()  # type: ignore[union-attr]
+        start, line = start + len(gap), line + gap.count("\n")
+        depth += gap.count("[") - gap.count("]")
+        try:
+            row, end = decode(text, start)
+        except (json.JSONDecodeError, RecursionError) as error:
+            if ended and start == len(text):
+                break
+            # An error with a whole line after it is real. Any other may only need more text.
+            if ended or "\n" in text[getattr(error, "pos", start) :]:
+                reason = getattr(error, "msg", "nested too deeply")
+                raise ValueError(f"line {line}: this row is not valid JSON ({reason})") from None
+            if len(text) - start > LONGEST_ROW:
+                raise ValueError(f"line {line}: a row is past {LONGEST_ROW:,} characters") from None
+            parts, wanted = [text[start:]], max(len(text) - start, 2**18)
+            while wanted > 0 and not ended:
+                parts.append(next(pieces, ""))
+                wanted, ended = wanted - len(parts[-1]), not parts[-1]
+            text, start = "".join(parts), 0
+            continue
+        inner = next(iter(row.values())) if isinstance(row, dict) and len(row) == 1 else None
+        if isinstance(inner, list) and not row.keys() & {"completions", "responses"}:
+            yield from _numbered(iter(inner))  # {"data": [...]}
+        else:
+            yield f"line {line}", row
+        start, line = end, line + text.count("\n", start, end)
+    if depth:
+        raise ValueError(f"line {line}: the JSON array is not closed, so the file may be cut short")
+
+
+def _cell(text: str) -> Any:
+    """Undo what `write_rows` does to a cell."""
+    if text[:1] == "'" and _FORMULA.match(text):
+        return text[1:]
+    if _NESTED.match(text):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def write_rows(rows: Sequence[Row], file: IO[str], delimiter: str | None) -> None:
+    """JSON lines, or CSV in which a quote before a formula keeps it text in a spreadsheet."""
+    if delimiter is None:
+        file.writelines(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
+        return
+
+    def cell(value: Any) -> str:
+        if isinstance(value, (list, dict)):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        text = "" if value is None else str(value)
+        return "'" + text if isinstance(value, str) and _FORMULA.match(text) else text
+
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    writer.writerow(map(cell, names))
+    writer.writerows([cell(row.get(name)) for name in names] for row in rows)

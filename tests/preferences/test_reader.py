@@ -1,0 +1,230 @@
+import gzip
+import io
+import json
+import random
+
+import pytest
+
+from mnlnb import Preference, read_preferences
+from mnlnb.preferences.tables import write_rows
+
+USER = {"role": "user", "content": "q"}
+WIN = [Preference("q", "x", "y", 1)]
+
+
+def said(text):
+    return {"role": "assistant", "content": text}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def records(content, name="data", **options):
+        if isinstance(content, dict):
+            content = json.dumps(content)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return list(read_preferences(tmp_path / name, **options))
+
+    return records
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "q", "chosen": "x", "rejected": "y"},
+        {"chosen": [USER, said("x")], "rejected": [USER, said("y")]},
+        {"prompt": "q", "chosen": [USER, said("x")], "rejected": [USER, said("y")]},
+        {"prompt": [USER], "chosen": [said("x")], "rejected": [said("y")]},
+        {"chosen": "q x", "rejected": "q y"},
+        {
+            "conversations": [{"from": "human", "value": "q"}],
+            "chosen": {"from": "gpt", "value": "x"},
+            "rejected": {"from": "gpt", "value": "y"},
+        },
+        {"Question": "q", "Response A": "x", "responseB": "y", "WINNER": " Model_A "},
+        {
+            "prompt": "q",
+            "model_a": "m",
+            "model_b": "n",
+            "response_a": "x",
+            "response_b": "y",
+            "winner": "m",
+        },
+        {"conversation_a": [USER, said("x")], "conversation_b": [USER, said("y")], "winner": "a"},
+        {
+            "prompt": "q",
+            "response_a": "x",
+            "response_b": "y",
+            "winner_model_a": 1,
+            "winner_model_b": 0,
+        },
+        {"prompt": "q", "response_0": "x", "response_1": "y", "better_response_id": 0},
+        {
+            "instruction": "q",
+            "completions": [
+                {"response": "x", "overall_score": 10},
+                {"response": "y", "overall_score": "9"},
+            ],
+        },
+        {"prompt": "q", "responses": ["x", "y"], "scores": [2, 1]},
+        {"data": [{"prompt": "q", "chosen": "x", "rejected": "y"}]},
+    ],
+)
+def test_every_layout_gives_the_same_record(read, row):
+    assert read(row) == WIN
+
+
+def test_a_transcript_splits_at_the_last_shared_turn(read):
+    start = "\n\nHuman: a\n\nAssistant: b\n\nHuman: c\n\nAssistant: Yes, "
+    assert read({"chosen": start + "x", "rejected": start + "y"}) == [
+        Preference("Human: a\n\nAssistant: b\n\nHuman: c", "Yes, x", "Yes, y", 1)
+    ]
+
+
+def test_ties_losses_and_blanks(read):
+    rows = "".join(f"q,x,y,{winner}\n" for winner in ["tie (bothbad)", "B", "", "NA"])
+    assert [r.label for r in read("prompt,response_a,response_b,winner\n" + rows)] == [
+        0.5,
+        0,
+        None,
+        None,
+    ]
+    hot = "response_a,response_b,winner_model_a,winner_model_b,winner_tie\n"
+    hot += "x,y,0,0,1\nx,y,FALSE,TRUE,FALSE\nx,y,,,"
+    assert [r.label for r in read(hot)] == [0.5, 0, None]
+    assert [r.label for r in read({"responses": list("wxyz"), "scores": [1, 1, 2, None]})] == [
+        0.5,
+        0,
+        None,
+        0,
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "prompt,chosen,rejected\nq,x,y",
+        "\ufeffPrompt;Chosen;Rejected\r\n;;\r\nq;x;y\r\n\r\n",
+        "My votes, March\n\nprompt\tchosen\trejected\t\nq\tx\ty\t\n",
+        "sep=|\rprompt|chosen|rejected\rq|x|y\r",
+        'prompt, chosen, rejected\nq, "x", y\nprompt, chosen, rejected\n',
+        ",prompt,chosen,rejected\n0,q,x,y\n",
+        '\ufeff\n{"prompt": "q", "chosen": "x", "rejected": "y"}\r\n\r\n',
+        json.dumps([{"prompt": "q", "chosen": "x", "rejected": "y"}], indent=2),
+    ],
+)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content, pack):
+    assert read(pack(content.encode())) == WIN
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_longer_than_the_buffer(read, indent):
+    rows = [{"prompt": f"é{i}", "chosen": "x\n]" * (i % 500), "rejected": "y"} for i in range(3000)]
+    assert [(r.prompt, r.first) for r in read(json.dumps(rows, indent=indent))] == [
+        (r["prompt"], r["chosen"]) for r in rows
+    ]
+
+
+def test_text_stays_text(read):
+    assert read("prompt,chosen,rejected\n007,NA,true\n") == [Preference("007", "NA", "true", 1)]
+    assert read({"prompt": 1, "chosen": True, "rejected": 0}) == [Preference("1", "true", "0", 1)]
+
+
+@pytest.mark.parametrize("text", ["=1+1", "- item", "'=x", "@a", "+x", "'tis", "-3", 'a,"b"\nc'])
+def test_a_written_cell_is_no_formula_and_reads_back_the_same(read, text):
+    file = io.StringIO()
+    write_rows([{"prompt": [USER], "chosen": text, "rejected": "y"}], file, ",")
+    assert not any(f'"{start}' in file.getvalue() for start in ("=", "- ", "@", "+"))
+    assert read(file.getvalue()) == [Preference("q", text, "y", 1)]
+
+
+def test_options_name_other_columns_and_encodings(read):
+    table = "task;good;bad;vote\né;x;y;good\n".encode("cp1252")
+    assert read(
+        table, encoding="cp1252", prompt="task", response_a="good", response_b="bad", winner="vote"
+    ) == [Preference("é", "x", "y", 1)]
+    assert read("response_a;response_b;p\nx;y;0,25", probability_a="p")[0].label == 0.25
+
+
+def test_skipped_rows_are_counted_by_reason(tmp_path):
+    rows = [{"chosen": "x", "rejected": None}, {"completions": ["x"]}, {"completions": ["y"]}, {}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    records = read_preferences(tmp_path / "a.jsonl")
+    assert list(records) == list(records) == []
+    assert records.skipped == {
+        "a response is missing": 1,
+        "only one response": 2,
+        "an empty row": 1,
+    }
+
+
+GOOD = '{"chosen": "x", "rejected": "y"}\n'
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b\n1;2\n", "found the columns 'a', 'b', but wanted chosen"),
+        (GOOD + "\n" + GOOD[:20] + "\n" + GOOD, "line 3: this row is not valid JSON"),
+        (GOOD + '{"chosen": "x"}', "line 2: unknown layout"),
+        (GOOD + "7", "line 2: a row must be an object"),
+        ("[" + GOOD, "not closed"),
+        ('chosen,rejected\n"a\nb",c\nd,e,f\n', "line 4: 3 cells, but the header has 2"),
+        ('chosen,rejected\na,b\n"c,d\ne,f\n', "line 3: the quotation marks"),
+        ("chosen,rejected,chosen\na,b,c", "two columns named 'chosen'"),
+        ("response_a,response_b,winner\nx,y,1", "line 2: winner is '1', not a, b or tie"),
+        ("response_0,response_1,better_response_id\nx,y,2", "must be 0, 1 or tie"),
+        ("response_a,response_b,winner_model_a,winner_model_b\nx,y,1,1", "exactly one"),
+        ("chosen,rejected\né,y".encode("cp1252"), "--encoding"),
+        ("chosen,rejected\nx,y".encode("utf-16"), "--encoding"),
+        (gzip.compress(GOOD.encode())[:-9], "gzip data are damaged"),
+        (b"PK\x03\x04", "save the table as CSV"),
+        ({"responses": ["x"] * 300}, "past the limit of 256"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "clean",
+    [
+        GOOD * 3,
+        'response_a,response_b,winner\n"x\n",y,a\nx,y,b\n',
+        json.dumps([{"prompt": [USER], "completions": [{"response": "x", "score": 1}, "y"]}]),
+    ],
+)
+def test_a_mangled_file_gives_records_or_a_message_that_names_it(read, clean):
+    rng, refused = random.Random(0), 0
+    for _ in range(300):
+        data = bytearray(clean.encode())
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(data))
+            data[at : at + rng.randint(0, 3)] = rng.choice(
+                [b"", b'"', b",", b"\n", b"[", b"}", b"\0", b"1"]
+            )
+        try:
+            read(bytes(data), "mangled")
+        except ValueError as error:
+            refused += 1
+            assert "mangled: " in str(error)
+    assert 0 < refused < 300
+
+
+@pytest.mark.lm
+def test_parquet_and_data_set_folders(tmp_path):
+    import datasets
+
+    table = datasets.Dataset.from_list(
+        [{"chosen": [USER, said("x")], "rejected": [USER, said("y")]}]
+    )
+    table.to_parquet(tmp_path / "hub" / "data" / "test-00000-of-00001.parquet")
+    table.save_to_disk(tmp_path / "saved")
+    datasets.DatasetDict(test=table).save_to_disk(tmp_path / "splits")
+    for path in next(tmp_path.rglob("*.parquet")), *tmp_path.iterdir():
+        assert list(read_preferences(path, split="test")) == WIN
+    with pytest.raises(ValueError, match="no split 'train', only test"):
+        list(read_preferences(tmp_path / "hub"))
