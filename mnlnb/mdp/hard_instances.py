@@ -81,7 +81,11 @@ def _chain_constants(dim: int, horizon: int, episodes: int) -> tuple[float, floa
 
 
 def chain_lower_bound(dim: int, horizon: int, episodes: int) -> float:
-    """No agent's regret on `chain_instance` averages less (derived); of order d H^1.5 sqrt(K)."""
+    """No agent's regret on `chain_instance` averages less (derived).
+
+    The proof needs the best jump's chance to be at most 1/2; fewer episodes are refused. The bound
+    is then always positive, but of order d H^1.5 sqrt(K) only once K >= (d - 1)^2 H / 32.
+    """
     offset, best, lead = _chain_constants(dim, horizon, episodes)
     least_slope, most_slope = (expit(x) * expit(-x) for x in (offset - lead, offset + lead))
     divergence = 2 * (lead / (dim - 1)) ** 2 * most_slope

@@ -35,6 +35,16 @@ def test_the_chains_reference_values(size, value, bound):
     assert np.linalg.norm(mdp.known.features, axis=-1).max() <= 1 + 1e-12
 
 
+@pytest.mark.parametrize("horizon", [3, 4, 12, 1000])
+@pytest.mark.parametrize("dim", [2, 5, 41])
+def test_the_chains_bound_is_positive_from_its_fewest_episodes(dim, horizon):
+    fewest = -(-((dim - 1) ** 2) * horizon // (8 * (horizon - 2) ** 2))
+    assert chain_lower_bound(dim, horizon, fewest) > 0
+    enough = max(fewest, -(-((dim - 1) ** 2) * horizon // 32))
+    rate = (dim - 1) * horizon**1.5 * enough**0.5
+    assert chain_lower_bound(dim, horizon, enough) > rate / (256 * 2**0.5 * np.e**2)
+
+
 def test_the_hubs_bound_has_its_constant():
     assert_allclose(hub_lower_bound(3, 4, 100), 0.049 * 3 * 4 * 10, rtol=0.01)
 
