@@ -215,8 +215,9 @@ print(f"with argmax the policy earns {literal_value:.2f}; with max it earns {wal
 #
 # It is tempting to replace $V_1^{\pi_k}(s_1)$ by the reward that episode $k$ happened to collect.
 # That has the right mean, but it adds $K$ uncorrelated errors, whose sum is of order $\sqrt{K}$:
-# the very order that we hope to measure. Here is the *optimal* policy of a small problem, scored
-# in both ways over several runs.
+# the very order that we hope to measure. Take *RiverSwim*, a chain of states in which the agent may
+# drift left for a tiny reward, or swim right against a current towards a large one. Here is its
+# *optimal* policy, scored in both ways over several runs.
 
 # %%
 river = mnlnb.river_swim()
@@ -579,6 +580,9 @@ if enough_data:
 # | [02. Confidence sets](02_mle_confidence_sets.ipynb) | How good is maximum likelihood? |
 # | [03. Mirror descent](03_online_mirror_descent.ipynb) | Can we learn without keeping the data? |
 # | [04. Optimistic values](04_optimistic_q.ipynb) | Which bonus, and how much regret? |
+# | [05. Lower bounds](05_lower_bound.ipynb) | How much regret must every agent pay? |
+# | [06. Online RLHF](06_online_rlhf.ipynb) | Can one pass learn a reward from comparisons? |
+# | [07. Real preferences](07_real_preferences.ipynb) | Does that work on real data, and on yours? |
 #
 # Each chapter runs on its own, though the ideas build in this order. Each derives a method, writes
 # it in a few lines of NumPy, checks that the library `mnlnb` agrees, and then experiments.

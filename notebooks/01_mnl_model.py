@@ -8,7 +8,7 @@
 # constant that describes how small it can get. Every later guarantee rests on these three things.
 #
 # You need gradients, Taylor's theorem and covariance matrices. Chapter 00 explains where the model
-# comes from, but we use nothing from it.
+# comes from, but we borrow only its test problems.
 
 # %% tags=["parameters"]
 trials = 400  # random cases on which each inequality is tested; full: 1_200
@@ -591,8 +591,8 @@ if enough_data:
 # talk's bound $U^2$ is only the *best* case, and its wish to be rid of $1/\kappa$ is well founded.
 #
 # Worse still, $\kappa$ is decided by the least favourable parameter in the ball, which need not
-# resemble the true one. Here are the book's three test problems, with the least product at
-# $\theta^\star$ for comparison.
+# resemble the true one. Here are the three test problems of chapter 00 (RiverSwim in two sizes),
+# with the least product at $\theta^\star$ for comparison.
 
 # %%
 problems = {

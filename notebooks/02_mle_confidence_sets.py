@@ -7,8 +7,8 @@
 # nonlinearity $1/\kappa$. The second is the talk's, and is free of $\kappa$. The third is the
 # smallest. We then plan with the second, which is the talk's Algorithm 1, and count what it costs.
 #
-# You need regret and optimism from the introduction, and the derivatives of the MNL loss,
-# self-concordance and $\kappa$ from the chapter on the model. Each is restated where it is used.
+# You need regret and optimism from chapter 00, and the derivatives of the MNL loss,
+# self-concordance and $\kappa$ from chapter 01. Each is restated where it is used.
 
 # %% tags=["parameters"]
 episodes = 120  # episodes in a run of each agent; full: 300
@@ -27,6 +27,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 from scipy.special import expit, log_softmax, logit, softmax, xlogy
 from scipy.stats import binomtest, chi2
 
@@ -78,7 +79,7 @@ print(estimate.round(4))
 # $$
 #
 # Write $\bar\phi_{t,i} = \phi_{t,i} - \sum_j p_{t,j}(\theta)\phi_{t,j}$ for a feature less its
-# mean. Summing the derivatives of the chapter on the model gives the gradient and the Hessian,
+# mean. Summing the derivatives of chapter 01 gives the gradient and the Hessian,
 #
 # $$
 # G(\theta) = -\sum_t \bar\phi_{t,y_t} + \lambda\theta, \qquad
@@ -217,56 +218,77 @@ assert (np.diff(drift) > 3).all()
 #
 # This is the route of Hwang and Oh (2023). We recall their result, and derive it here from one
 # recalled inequality. Let $\kappa$ be the least product $p_i(\theta) p_j(\theta)$ of two different
-# outcomes, over all reachable sets and all $\theta$ in the ball. It can be as small as
-# $e^{-4B}/U^2$. Subtracting one vector from all the features of a set changes no probability, so we
-# may assume that each set has a zero feature $\phi_0$ (the subtraction may double the norms).
+# outcomes, over all reachable sets and all $\theta$ in the ball. By (1.16) it can be nearly as
+# small as $e^{-4B}/U^2$. Subtracting one vector from all the features of a set changes no
+# probability, so we may assume that $\phi_1 = 0$ in each set. The subtraction may double the norms,
+# so in this section $\lVert \phi \rVert \le 1$ is assumed of the features after it.
 #
-# **Step 1: bound the curvature.** A covariance is a sum over pairs. Keep only the pairs that
+# **Step 1: bound the curvature.** By (1.7) the Hessian is a sum over pairs. Keep only those that
 # include the zero feature:
 #
 # $$
 # \nabla^2\ell(\theta) = \sum_{i \lt j} p_i p_j (\phi_i - \phi_j)(\phi_i - \phi_j)^\top
-# \succeq \sum_{j \ne 0} p_0 p_j \phi_j \phi_j^\top \succeq \kappa \sum_j \phi_j \phi_j^\top.
+# \succeq \sum_{j \gt 1} p_1 p_j \phi_j \phi_j^\top \succeq \kappa \sum_j \phi_j \phi_j^\top.
 # $$
 #
 # Sum over the samples, and use $\kappa \le 1$ for the ridge. Everywhere in the ball,
 #
 # $$
-# \mathcal{H}(\theta) \succeq \kappa A, \qquad
-# A = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top. \tag{2.6}
+# \mathcal{H}(\theta) \succeq \kappa W, \qquad
+# W = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top. \tag{2.6}
 # $$
 #
-# The Gram matrix $A$ (not to be confused with the number of actions) is free of $\theta$.
+# The *Gram matrix* $W$ is free of $\theta$.
 #
 # **Step 2: turn the gradient into an error.** Since (2.6) holds only in the ball, let $\hat\theta$
 # minimise $L$ over the ball, and put $u = \theta^\star - \hat\theta$. The segment from $\hat\theta$
-# to $\theta^\star$ stays in the ball, so $M \succeq \kappa A$. And $L$ cannot fall as we leave its
+# to $\theta^\star$ stays in the ball, so $M \succeq \kappa W$. And $L$ cannot fall as we leave its
 # minimiser along that segment, so $G(\hat\theta)^\top u \ge 0$. By (2.5) and Cauchy–Schwarz,
 #
 # $$
-# \kappa \lVert u \rVert_A^2 \le u^\top M u = \big(G(\theta^\star) - G(\hat\theta)\big)^\top u
-# \le G(\theta^\star)^\top u \le \lVert G(\theta^\star) \rVert_{A^{-1}} \lVert u \rVert_A.
+# \kappa \lVert u \rVert_W^2 \le u^\top M u = \big(G(\theta^\star) - G(\hat\theta)\big)^\top u
+# \le G(\theta^\star)^\top u \le \lVert G(\theta^\star) \rVert_{W^{-1}} \lVert u \rVert_W.
 # $$
 #
-# Now divide by $\kappa \lVert u \rVert_A$. **This is where $1/\kappa$ enters.**
+# Now divide by $\kappa \lVert u \rVert_W$. **This is where $1/\kappa$ enters.**
 #
-# **Step 3: bound the noise.** For bounded noise, the self-normalised bound of Abbasi-Yadkori, Pál
-# and Szepesvári (2011; recalled) says that with probability at least $1-\delta$, for all $n$,
-#
-# $$
-# \lVert Z \rVert_{A^{-1}}^2 \le \log\frac{\det A}{\lambda^d} + 2\log\frac{1}{\delta}.
-# $$
-#
-# The trace of $A$ is at most $d\lambda + nU$, and a product of $d$ eigenvalues is at most the
-# $d$-th power of their mean, so $\det A \le (\lambda + nU/d)^d$. Also $A \succeq \lambda I$, so
-# $\lVert \lambda\theta^\star \rVert_{A^{-1}} \le \sqrt\lambda B$. Add the two parts of (2.4):
+# **Step 3: bound the noise.** Along any vector $v$, the $t$-th term of $Z$ has mean zero and lies
+# in an interval as long as the range of the numbers $\phi_{t,i}^\top v$. The square of that range
+# is at most $2 \sum_i (\phi_{t,i}^\top v)^2$, twice what the sample adds to $v^\top W v$. For such
+# noise, the self-normalised bound of Abbasi-Yadkori, Pál and Szepesvári (2011; recalled) says that
+# with probability at least $1-\delta$, for all $n$,
 #
 # $$
-# \lVert \theta^\star - \hat\theta \rVert_A \le \beta_\kappa = \frac{1}{\kappa} \left(
+# \lVert Z \rVert_{W^{-1}}^2 \le \log\frac{\det W}{\lambda^d} + 2\log\frac{1}{\delta}.
+# $$
+#
+# The trace of $W$ is at most $d\lambda + nU$, and a product of $d$ eigenvalues is at most the
+# $d$-th power of their mean, so $\det W \le (\lambda + nU/d)^d$. Also $W \succeq \lambda I$, so
+# $\lVert \lambda\theta^\star \rVert_{W^{-1}} \le \sqrt\lambda B$. Add the two parts of (2.4):
+#
+# $$
+# \lVert \theta^\star - \hat\theta \rVert_W \le \beta_\kappa = \frac{1}{\kappa} \left(
 # \sqrt{d \log\Big(1 + \frac{nU}{d\lambda}\Big) + 2\log\frac{1}{\delta}} + \sqrt\lambda B \right).
 # \tag{2.7}
 # $$
 #
+# Step 2 needs the minimiser of $L$ over the ball. If the MLE falls outside, that minimiser is on
+# the sphere, where $G(\theta) + \nu\theta = 0$ for a Lagrange multiplier $\nu \gt 0$. So it is the
+# MLE with the larger ridge $\lambda + \nu$, and we raise the ridge until the length is $B$. A ridge
+# of $2n/B$ is enough, because each sample's gradient has length at most $2$.
+
+
+# %%
+def fit_in_ball(features, counts, ridge, bound):
+    def overshoot(larger):
+        return norm(newton(features, counts, larger)) - bound
+
+    if overshoot(ridge) > 0:
+        ridge = brentq(overshoot, ridge, 2 * counts.sum() / bound)
+    return newton(features, counts, ridge)
+
+
+# %% [markdown]
 # Each of our sets has the form "$\theta$ is in the ball, and a *statistic* of $\theta$ is at most a
 # *radius*". The code returns those two. For $\kappa$ it uses the library's proved lower bound.
 
@@ -275,8 +297,7 @@ assert (np.diff(drift) > 3).all()
 def kappa_set(theta, features, counts, bound, ridge=1.0):
     n, (_, outcomes, dim) = counts.sum(), features.shape
     gram = ridge * np.eye(dim) + np.einsum("mv,mud,mue->de", counts, features, features)  # (2.6)
-    centre = newton(features, counts, ridge)
-    assert norm(centre) <= bound  # this short version needs the MLE to fall in the ball
+    centre = fit_in_ball(features, counts, ridge, bound)
     statistic = np.sqrt((((theta - centre) @ gram) * (theta - centre)).sum(axis=-1))
     noise = np.sqrt(dim * np.log1p(n * outcomes / (dim * ridge)) + 2 * np.log(1 / delta))
     radius = (noise + np.sqrt(ridge) * bound) / mnlnb.kappa_floor(features, bound)  # (2.7)
@@ -329,10 +350,10 @@ def local_set(theta, features, counts, bound, ridge=None):
 
 # %% [markdown]
 # The radius has no $\kappa$, but has $\kappa$ merely moved into the shape of the set? It has not,
-# and self-concordance shows why (derived here). Take any $\theta \in \mathcal{C}$, and let
-# $u = \theta^\star - \theta$. Within a reachable set the numbers $\phi_i^\top u$ differ by at most
-# $R = 4B$. Self-concordance says that going a share $s$ of the way costs at most a factor $e^{-sR}$
-# of curvature, from whichever end we start. Since
+# and self-concordance shows why (derived here). Let both $\theta^\star$ and $\theta$ be in
+# $\mathcal{C}$, and let $u = \theta^\star - \theta$. Within a reachable set the numbers
+# $\phi_i^\top u$ differ by at most $R = 4B$. By (1.12), going a share $s$ of the way costs at most
+# a factor $e^{-sR}$ of curvature, from whichever end we start. Since
 # $\int_0^1 e^{-sR} ds = (1 - e^{-R})/R \ge 1/(1+R)$, the matrix of (2.5) satisfies both
 # $(1+R) M \succeq \mathcal{H}(\theta)$ and $(1+R) M \succeq \mathcal{H}(\theta^\star)$. Hence
 #
@@ -374,8 +395,8 @@ assert (erratum["statistic"] < erratum["radius (2.9)"]).all()
 
 # %% [markdown]
 # **The Hessian needs centred features.** The transcript has $\sum_i \dot p_i \phi_i\phi_i^\top$.
-# Read with $\dot p_i = p_i(1-p_i)$, this is right for a coin, but with three outcomes it misses the
-# cross terms of (2.2), and can err either way.
+# Read with $\dot p_i = p_i(1-p_i)$, this is right for a coin. But as soon as two features are
+# non-zero it misses the cross terms of (1.6), and it can err either way.
 
 # %%
 for scalars, exact in [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)]:
@@ -435,7 +456,7 @@ for scalars, exact in [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)]:
 # %%
 def ratio_set(theta, features, counts, bound):
     centre, dim = newton(features, counts, 0.0), features.shape[-1]
-    assert norm(centre) <= bound  # as in kappa_set
+    assert norm(centre) <= bound  # this short version needs the MLE to fall in the ball
     loss, least = (penalised_loss(point, features, counts, 0.0)[0] for point in (theta, centre))
     widths = norm(features[:, :, None] - features[:, None], axis=-1).max(axis=(1, 2))
     slope = counts.sum(axis=1) @ widths
@@ -566,7 +587,7 @@ if enough_data:
 # We now let $B$ grow, with $\lVert \theta^\star \rVert = B - 1/2$, which drives $\kappa$ down
 # exponentially. For each set we ask how many samples it takes to rule out a whole circle of radius
 # $1/2$ round the truth. To remove the noise, we feed in the expected counts. In (2.7) the matrix
-# $A$ grows like $n$, so the width is of order $1/(\kappa\sqrt n)$, and we predict that the $\kappa$
+# $W$ grows like $n$, so the width is of order $1/(\kappa\sqrt n)$, and we predict that the $\kappa$
 # set needs $n$ of order $1/\kappa^2$.
 
 
@@ -699,14 +720,14 @@ if enough_data:
 #
 # ## Planning with the sets
 #
-# Both agents of this chapter plan backwards from $V_{H+1} = 0$. With the known reward $r$, they
+# Both agents of this chapter plan backwards from $V_{H+1} = 0$. With the known rewards $r_h$, they
 # compute for $h = H, \dots, 1$ an optimistic $Q_h$, clipped to $[0, H]$, put
 # $V_h(s) = \max_a Q_h(s,a)$, and act greedily. Write $s_i'$ for the states reachable from $(s,a)$.
 # **The talk's Algorithm 1**, which the library calls `LocalUCB`, solves (2.13) for every stage,
 # state and action:
 #
 # $$
-# Q_h(s,a) = r(s,a) + \max_{\theta \in \mathcal{C}} \sum_i p_i(\theta) V_{h+1}(s_i'). \tag{2.14}
+# Q_h(s,a) = r_h(s,a) + \max_{\theta \in \mathcal{C}} \sum_i p_i(\theta) V_{h+1}(s_i'). \tag{2.14}
 # $$
 #
 # If $\theta^\star \in \mathcal{C}$ and $V_{h+1} \ge V^\star_{h+1}$, the maximum is at least the
@@ -716,17 +737,18 @@ if enough_data:
 # of $\sum_i p_i V_i$ is $\sum_i p_i V_i \, \bar\phi_i^\top u$. That is at most
 # $2H \max_i \lvert \phi_i^\top u \rvert$ at any $\theta$, and by (2.7) and Cauchy–Schwarz
 # $\lvert \phi_i^\top (\theta^\star - \hat\theta) \rvert \le \beta_\kappa
-# \lVert \phi_i \rVert_{A^{-1}}$. So this too is optimistic:
+# \lVert \phi_i \rVert_{W^{-1}}$. So this too is optimistic:
 #
 # $$
-# Q_h(s,a) = r(s,a) + \sum_i p_i(\hat\theta) V_{h+1}(s_i')
-# + 2H\beta_\kappa \max_i \lVert \phi_i \rVert_{A^{-1}}. \tag{2.15}
+# Q_h(s,a) = r_h(s,a) + \sum_i p_i(\hat\theta) V_{h+1}(s_i')
+# + 2H\beta_\kappa \max_i \lVert \phi_i \rVert_{W^{-1}}. \tag{2.15}
 # $$
 #
 # Regret is bounded by the sum of the bonuses along the way, so it inherits their $1/\kappa$. Over
 # $K$ episodes and up to logarithms, the talk gives $\kappa^{-1} dH^2\sqrt K$ for UCRL-MNL, and
 # $dH^2\sqrt K + \kappa^{-1}d^2H^2$ for Algorithm 1 (its Theorem 1). The agent below takes one
-# $\theta$ for all stages and, as we recall the original, does not confine its MLE to the ball.
+# $\theta$ for all stages. Like the library's `UCRLMNL`, it keeps $\hat\theta$ in the ball, since
+# $\kappa$ bounds the curvature only there and (2.7) rests on that.
 
 
 # %%
@@ -734,7 +756,7 @@ def ucrl_mnl_values(known, counts, radius, ridge=1.0):
     """Optimistic V, (H + 1, S), from the counts (S, A, U) of transitions."""
     learnable = known.mask.sum(axis=-1) > 1  # on the ladder these sets have no padding
     features, seen = known.features[learnable], counts[learnable]
-    logits = known.features @ newton(features, seen, ridge)
+    logits = known.features @ fit_in_ball(features, seen, ridge, known.bound)
     p = softmax(np.where(known.mask, logits, -np.inf), axis=-1)
     gram = ridge * np.eye(known.dim) + np.einsum("mv,mud,mue->de", seen, features, features)
     lengths = np.sqrt(((known.features @ np.linalg.inv(gram)) * known.features).sum(axis=-1))
@@ -757,20 +779,25 @@ def ucrl_mnl_values(known, counts, radius, ridge=1.0):
 # %%
 mdp = mnlnb.ladder(seed=1, shared=True, rungs=3, climbs=3, dim=2, horizon=3)
 known, rng = mdp.known, np.random.default_rng(4)
-agent, transitions = UCRLMNL(known, radius=0.2), np.zeros(known.successors.shape)
-for _ in range(30):
-    policy = agent.plan(rng)
-    assert_allclose(agent.values, ucrl_mnl_values(known, transitions, 0.2), atol=1e-7)
-    states, actions, _ = mdp.play(policy, rng)
-    agent.observe(states, actions)
-    for s, a, after in zip(states[:-1], actions, states[1:], strict=True):
-        transitions[s, a] += known.successors[s, a] == after
-print(f"V* is {mdp.optimal_value:.3f}; UCRL-MNL's optimistic value is {agent.values[0, 0]:.3f}.")
+for ridge in (1.0, 0.01):
+    agent, transitions, on_edge = UCRLMNL(known, 0.2, ridge), np.zeros(known.successors.shape), 0
+    for _ in range(30):
+        policy = agent.plan(rng)
+        assert_allclose(agent.values, ucrl_mnl_values(known, transitions, 0.2, ridge), atol=1e-7)
+        on_edge += norm(agent.theta) > known.bound - 1e-6
+        states, actions, _ = mdp.play(policy, rng)
+        agent.observe(states, actions)
+        for s, a, after in zip(states[:-1], actions, states[1:], strict=True):
+            transitions[s, a] += known.successors[s, a] == after
+    print(f"ridge {ridge}: last plan worth {agent.values[0, 0]:.3f}; ball binds {on_edge} times")
+    assert (on_edge > 0) == (ridge < 1)
+print(f"the optimal value is {mdp.optimal_value:.3f}")
 
 # %% [markdown]
-# The library's plan is the textbook's in all thirty episodes. Each algorithm now runs twice: with
-# its **theory** constants, and with $\lambda = 1$ and a constant **tuned** radius, which voids its
-# guarantee. Each gets five radii to choose from, on seeds that we do not report.
+# The library's plan is the textbook's in every episode, also when a small ridge drives the estimate
+# to the edge of the ball. Each algorithm now runs twice: with its **theory** constants, and with
+# $\lambda = 1$ and a constant **tuned** radius, which voids its guarantee. Each gets five radii to
+# choose from, on seeds that we do not report.
 
 # %%
 candidates = {
@@ -919,7 +946,7 @@ assert_allclose(tosses.statistic(logit(ends)[:, None]), beta)
 #
 # Over an ellipsoid, and with two outcomes, (2.13) has a closed form. Let the features be $0$ and
 # $x$, and let the values be $0$ and $1$. Define `best_chance(x, centre, gram, radius)` to return
-# the maximum of $\sigma(x^\top\theta)$ over $\lVert \theta - \hat\theta \rVert_A \le \beta$. Use
+# the maximum of $\sigma(x^\top\theta)$ over $\lVert \theta - \hat\theta \rVert_W \le \beta$. Use
 # the fact that $\sigma$ increases, and the case of equality in Cauchy–Schwarz.
 
 
