@@ -9,8 +9,8 @@
 # estimator, follow the same inequality to a confidence set, and measure what forgetting costs.
 #
 # You need convexity, Lagrange multipliers, and the log-loss of the multinomial logit (MNL) model
-# from the chapter on that model. We write $\lVert x \rVert_M = \sqrt{x^\top M x}$. Our source for
-# the talk is an OCR transcript, so a slip that we correct may well be the transcript's.
+# from chapter 01. We write $\lVert x \rVert_M = \sqrt{x^\top M x}$. Our source for the talk is an
+# OCR transcript, so a slip that we correct may well be the transcript's.
 
 # %% tags=["parameters"]
 episodes = 1_000  # rounds of a game, or samples in a stream (one an episode); full: 10_000
@@ -396,8 +396,8 @@ if enough_data:
 # $\phi_i \in \mathbb{R}^d$, and outcome $y$ happens with probability $p_y(\theta^\star)$, where
 # $p_i(\theta) \propto \exp(\phi_i^\top \theta)$. We assume $\lVert \phi_i \rVert \le 1$ and
 # $\lVert \theta^\star \rVert \le B$. In an MDP the outcomes are next states, and each stage's
-# estimator gets one sample an episode. With $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$, the chapter
-# on the MNL model derives
+# estimator gets one sample an episode. With $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$, chapter 01
+# derives
 #
 # $$
 # \ell(\theta) = -\log p_y(\theta), \qquad \nabla\ell = -\bar\phi_y, \qquad
@@ -567,7 +567,7 @@ assert travelled[1] == 0 and travelled[2] > 0.1
 # %% [markdown]
 # Line 8 of the same algorithm should be read as defining $\mathcal{H}_{k+1}$, as (3.13) does.
 #
-# **The update has rank $U - 1$.** The talk speaks of a rank-1 update, which is right for two
+# **The update has rank up to $U - 1$.** The talk speaks of a rank-1 update, which is right for two
 # outcomes. In general the $U$ vectors $\bar\phi_i$ in (3.12) obey just one linear relation,
 # $\sum_i p_i \bar\phi_i = 0$. A sample therefore takes $U - 1$ rank-1 updates and $O(U d^2)$
 # operations (Exercise 3.2), or $O(d^3)$ if it needs the projection. Neither depends on $k$.
@@ -667,7 +667,7 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # $$
 #
 # **Step 1 (proved): curvature pays for the growth of the norm.** This is where $\eta$ comes from.
-# We sharpen the self-concordance bound of the chapter on the MNL model, using its function
+# We sharpen the self-concordance bound of chapter 01, using its function
 # $c(R) = 2(e^{-R} + R - 1)/R^2 = 2 \int_0^1 (1 - s) e^{-Rs} \, ds$, which decreases on the whole
 # line. Fix $\theta$, and let $u = \theta^\star - \theta$, $p_i = p_i(\theta)$ and
 # $x_i = \log(p_i(\theta^\star) / p_i)$. Then $x_i$ is $\phi_i^\top u$ less a constant, so
@@ -818,8 +818,8 @@ assert (early["far side"] < early.published).all() and (early.proved < early.pub
 # %% [markdown]
 # The guarantee holds in every run. But at the sizes of our experiments the published radius lies
 # beyond the far side of the ball: the confidence set contains *every* parameter that we allowed
-# before seeing any data. The radius (3.23) is smaller, though it still carries $\lambda B^2$. The
-# chapter on certified learning reworks steps 1 to 4 so that a small ridge is allowed.
+# before seeing any data. The radius (3.23) is smaller, though it still carries $\lambda B^2$. It is
+# step 2 that asked for so large a ridge, and the open problem below asks whether it must.
 #
 # ## What does forgetting cost?
 #
@@ -827,7 +827,7 @@ assert (early["far side"] < early.published).all() and (early.proved < early.pub
 #
 # We give the three estimators the same streams and measure the Euclidean error. With $B = 4$ the
 # outcomes are noisy. With $B = 40$ they are nearly determined, so the curvature changes quickly
-# with $\theta$, and a quadratic summary should suffer. All methods try the same seven ridges, both
+# with $\theta$, and a quadratic summary should suffer. All methods try the same ten ridges, both
 # forms of OMD with $\eta = 1$. For the **tuned** curves each takes the ridge with the least final
 # error on separate seeds. Tuning voids the guarantee above. Note that OMD is told $B$ and the MLE
 # is not. We also try one pass with the theory's step and any ridge, and with both theory constants.
@@ -849,7 +849,7 @@ def estimates(method, features, outcomes, bound, ridge, step):
 
 
 # %%
-methods, ridges = ["MLE", "implicit OMD", "one-pass OMD"], np.logspace(-4, 2, 7)
+methods, ridges = ["MLE", "implicit OMD", "one-pass OMD"], np.logspace(-6, 3, 10)
 long_step, by_theory = "one-pass OMD, step of (3.18)", "one-pass OMD, theory"
 rows = []
 for size in (4, 40):
@@ -898,8 +898,9 @@ if enough_data and episodes <= 10_000:  # on far longer streams every method get
 # %% [markdown]
 # With a moderate $B$ and a tuned ridge, forgetting costs little: both forms of OMD end close to the
 # MLE. (An early hump in the MLE's curve is the work of a tiny ridge, chosen for the final error, on
-# data that are still separable.) With the theory constants one pass is several times worse, because
-# the huge ridge holds it back.
+# data that are still separable. The seeds then differ so much that the band may reach below zero,
+# and so off the logarithmic axis.) With the theory constants one pass is several times worse,
+# because the huge ridge holds it back.
 #
 # **With a large $B$, one pass loses** even when its ridge is tuned. Implicit OMD,
 # which has the same memory, does much better, so the second approximation is a large part of the
@@ -930,15 +931,23 @@ if enough_data and episodes <= 10_000:
     assert (moderate["one-pass OMD"] < 1.2 * moderate["MLE"]).loc[:1.0].all()
     assert (moderate.loc[100.0, methods] > 3 * moderate.loc[1.0, methods]).all()
     assert large.loc[0.01, "implicit OMD"] > 3 * large.loc[0.01, "MLE"]
+    assert large["implicit OMD"].min() < 1.5 * large["MLE"].min()
     assert large["MLE"].min() < large[long_step].min() < large["one-pass OMD"].min()
     assert moderate[long_step].min() > moderate["one-pass OMD"].min()
+    for panel in moderate, large:  # level at the left end
+        assert_allclose(panel[methods].iloc[0], panel[methods].iloc[1], rtol=0.1)
+    assert chosen[chosen.method != by_theory].ridge.max() < ridges[-1]
 
 # %% [markdown]
 # With a moderate $B$ any small ridge will do, and too large a ridge hurts all three methods. With a
-# large $B$ the first approximation shows as well: at a ridge that suits the MLE, implicit OMD is
-# far behind. A likely reason is that early samples are frozen into $\mathcal{H}$ at estimates near
-# zero, where the curvature is far greater than at $\theta^\star$, so the estimator is too sure.
-# (Its best ridge is at the edge of our grid, and a smaller one might serve it better still.)
+# large $B$ the first approximation shows as well: at a ridge of 0.01, which suits the MLE, implicit
+# OMD is far behind, and it catches up only with a much smaller one. A likely reason is that early
+# samples are frozen into $\mathcal{H}$ at estimates near zero, where the curvature is far greater
+# than at $\theta^\star$, so the estimator is too sure.
+#
+# Some methods choose the smallest ridge of the grid, but a wider grid would not help them. Every
+# curve is level at its left end, where the ridge is negligible beside the curvature of the data.
+# For the MLE, that edge simply means no ridge at all. No method chooses the largest ridge.
 #
 # The theory's long step guards against just that, as step 1 showed. It wins back part of the loss
 # at the large $B$, and the price is a somewhat larger error at the moderate one. With a large $B$
@@ -1005,7 +1014,7 @@ assert (memory["MLE on all rows"] / memory.index).nunique() == 1
 # - The theory constants and the good curves belong to different runs. The tuned estimator has no
 #   guarantee from this chapter, and the guaranteed one learns slowly.
 # - Our features were independent and evenly spread, and the model was right. An agent chooses its
-#   own data; the chapter on optimistic planning puts the estimator to that test.
+#   own data; chapter 04 puts the estimator to that test.
 #
 # ## Exercises
 #
@@ -1072,7 +1081,7 @@ assert_allclose(inverse @ estimator.hessian, np.eye(dim), atol=1e-9)
 # When does the published set begin to say something? Feed the stream below to `OMD` with the
 # constants in `theory`, in blocks of 10,000 samples by `update_many`. Define `first_useful`, the
 # first such count at which the set rules out $-\theta^\star$, the very opposite of the truth. Guess
-# before you run it. The check also asks the likelihood-ratio set of the chapter on the MLE.
+# before you run it. The check also asks the likelihood-ratio set of chapter 02.
 
 # %%
 truth, features, outcomes = stream(0, 300_000, theory.bound)
