@@ -9,14 +9,14 @@
 #
 # We prove the lemma that gives the formula, build the talk's Algorithm 2 (UCRL-MNL-LL) on it, and
 # hold its regret bound, Theorem 2, against measurements. You need backward induction and regret
-# from the introduction, the derivatives of the MNL model and its constant $\kappa$, and the
-# one-pass estimator from the chapter on online mirror descent. We have only an OCR transcript of
-# the talk, so a slip that we point out may well be the transcript's.
+# from chapter 00, the derivatives of the MNL model and its constant $\kappa$, and the one-pass
+# estimator from chapter 03. We have only an OCR transcript of the talk, so a slip that we point out
+# may well be the transcript's.
 
 # %% tags=["parameters"]
 episodes = 2_000  # episodes in a run; full: 10_000
-seeds = 5  # seeds that are reported; full: 10
-tuning_seeds = 3  # other seeds, on which radii are chosen; full: 4
+seeds = 5  # seeds that are reported; full: 20
+tuning_seeds = 3  # other seeds, on which radii are chosen; full: 12
 scaling_episodes = 1_000  # episodes in a run that varies d, H, kappa or S; full: 4_000
 jobs = -1  # processes; -1 is one for each core
 
@@ -257,8 +257,8 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 # \end{aligned} \tag{4.8}
 # $$
 #
-# As the chapter on mirror descent shows, the minimiser is a Newton-like step followed by a
-# projection on the ball in the norm of $\tilde{\mathcal{H}}$; we borrow that projection.
+# As chapter 03 shows, the minimiser is a Newton-like step followed by a projection on the ball in
+# the norm of $\tilde{\mathcal{H}}$; we borrow that projection.
 #
 # One matter remains. Clipping makes many actions equal, and then **the tie-break is the policy**.
 # We count values within $10^{-9}$ of the best as tied, so that rounding never decides, and draw
@@ -313,11 +313,11 @@ class TextbookAgent:
 
 # %% [markdown]
 # We shall use two problems. In **RiverSwim**, the field's benchmark, the agent swims against a
-# current along a chain of states, towards a reward at the far end. The **ladder** is ours. It has
-# six rungs; resting on the lowest pays 0.2 a step, and the top pays 1 and is never left. Each of
-# eight climbing actions goes up with probability $\sigma(\phi^\top\theta^\star)$ and otherwise
-# falls to the bottom. Its features and $\theta^\star$ are drawn from the seed, with $d = 6$,
-# $H = 12$ and $B = 4$.
+# current along a chain of states, towards a reward at the far end; "RiverSwim (4, 12)" has $S = 4$
+# states and $H = 12$. The **ladder** is ours. It has six rungs; resting on the lowest pays 0.2 a
+# step, and the top pays 1 and is never left. Each of eight climbing actions goes up with
+# probability $\sigma(\phi^\top\theta^\star)$ and otherwise falls to the bottom. Its features and
+# $\theta^\star$ are drawn from the seed, with $d = 6$, $H = 12$ and $B = 4$.
 #
 # The library's name for Algorithm 2 is `OnePassUCB`. Given the same random numbers, it must agree
 # with ours on every policy, value, estimate and Hessian, episode by episode.
@@ -357,8 +357,8 @@ assert left < drawn < 0.1 * right and right > 0.999 * river.optimal_value
 # %% [markdown]
 # ## Optimism
 #
-# **Claim** (derived here, by the standard argument). If (4.1) holds at every stage in episode $k$,
-# then $V_{k,h}(s) \ge V_h^\star(s)$, the optimal value, for every $h$ and $s$.
+# **Claim** (derived here, by the argument of chapter 00). If (4.1) holds at every stage in episode
+# $k$, then $V_{k,h}(s) \ge V_h^\star(s)$, the optimal value, for every $h$ and $s$.
 #
 # Both sides are 0 at stage $H + 1$. Suppose that the claim holds at stage $h + 1$. If
 # $Q_{k,h}(s,a)$ is clipped, it equals $H$, which no true value exceeds. Otherwise we apply the
@@ -404,9 +404,8 @@ assert unclipped[-1] > 0.3
 # $$
 #
 # Here $\kappa$ is the least product $p_i p_j$ of two outcomes of one action, over all
-# $\lVert \theta \rVert \le B$. What follows is our own sketch, not a full proof. It takes from the
-# chapter on mirror descent that (4.1) holds at all times with $\beta$ of order $\sqrt{d}$, again
-# up to logarithms.
+# $\lVert \theta \rVert \le B$. What follows is our own sketch, not a full proof. It takes from
+# chapter 03 that (4.1) holds at all times with $\beta$ of order $\sqrt{d}$, again up to logarithms.
 #
 # **Step 1: regret is at most the bonuses collected.** Let
 # $\Delta_h = V_{k,h} - V_h^{\pi_k}$. By optimism, episode $k$'s regret is at most $\Delta_1$ at the
@@ -440,10 +439,10 @@ assert unclipped[-1] > 0.3
 # because the bonus and the Hessian carry the same weights $p_i$.
 #
 # **Step 4: the second terms.** These have no weights, and we must pay to put them in. If each
-# reachable set has a zero feature, then $M_k \succeq \kappa \sum_i \phi_i \phi_i^\top$, as the
-# chapter on the MNL model shows, and so $\max_i \lVert \phi_i \rVert_{\mathcal{H}_k^{-1}}^2 \le
-# w_k/\kappa$. A stage contributes about $H\beta^2 d/\kappa$, and all of them
-# $\kappa^{-1} d^2 H^2$. Thanks to the square we used (4.12) directly, with no $\sqrt{K}$.
+# reachable set has a zero feature, then $M_k \succeq \kappa \sum_i \phi_i \phi_i^\top$ by (1.18),
+# and so $\max_i \lVert \phi_i \rVert_{\mathcal{H}_k^{-1}}^2 \le w_k/\kappa$. A stage contributes
+# about $H\beta^2 d/\kappa$, and all of them $\kappa^{-1} d^2 H^2$. Thanks to the square we used
+# (4.12) directly, with no $\sqrt{K}$.
 #
 # The sketch pretends once. In (4.8) the curvature that is added is taken at $\theta_{k+1}$, while
 # the bonus is taken at $\theta_k$. A full proof must show that the estimate moves so little in one
@@ -615,16 +614,16 @@ if enough_data:
 # There is slack at both steps of the argument. Optimism arrives long before the ellipsoid holds,
 # since the bonus allows for the worst direction and the worst $V$ at every stage at once. And the
 # best regret comes at a radius that is not optimistic everywhere. The tuned agent is a useful
-# heuristic, but its radius is no statement of confidence and its values are not upper bounds.
+# heuristic, but its radius is no statement of confidence and not all its values are upper bounds.
 #
 # ## Regret against $K$
 #
 # We compare the theory constants, the tuned agent, the greedy agent and Hwang and Oh's UCRL-MNL,
-# which refits the MLE and has a bonus without the weights $p_i$ (as we recall it; see the chapter
-# on the MLE). The two tuned agents choose among the same four radii on the same tuning seeds.
+# which refits the MLE and has a bonus without the weights $p_i$ (as we recall it; see chapter 02).
+# The two tuned agents choose among the same five radii on the same tuning seeds.
 
 # %%
-candidates = [0.01, 0.02, 0.05, 0.1]
+candidates = [0.01, 0.02, 0.05, 0.1, 0.2]
 tuning = pd.DataFrame({"OnePassUCB": means["ladder"][candidates]})
 tuning["UCRL-MNL"] = try_radii(ladder, UCRLMNL, candidates).mean()
 print(tuning.round().to_string())
@@ -670,7 +669,11 @@ print(f"UCRL-MNL less OnePassUCB: {gaps.mean():.0f}, standard error {pd.Series(g
 print(f"OnePassUCB has less regret on {np.sum(gaps > 0)} of {seeds} seeds")
 ending = np.sort(result.regret["OnePassUCB, tuned"][:, episodes // 2 :].mean(axis=1))
 print("its regret an episode in the second half, for each seed, sorted:", ending.round(2))
+totals = pd.Series(result.regret["OnePassUCB, tuned"].sum(axis=1))
+print(f"its total regret: mean {totals.mean():.0f}, median {totals.median():.0f}", end="; ")
+print(f"on the tuning seeds the mean was {tuning['OnePassUCB'].min():.0f}")
 if enough_data:
+    assert totals.mean() > totals.median()
     assert abs(gaps.mean()) < 2 * pd.Series(gaps).sem() and ending[-1] > 5 * ending[0]
     assert_allclose(summary["slope"].iloc[:2], 1, atol=0.02)
     assert summary["regret"]["OnePassUCB, theory"] > summary["regret"]["greedy"]
@@ -685,6 +688,10 @@ if enough_data:
 # Nor does the fitted slope confirm or refute (4.10). On a fixed problem, regret flattens once the
 # best actions are known, and stays linear if an agent that is not optimistic settles on a wrong
 # one. The seeds end far apart, and the slope of their mean mixes the two kinds of run.
+#
+# The runs that settle wrongly also pull the mean above the median, and make tuning unreliable. A
+# radius can win on the tuning seeds because they happen to include few such runs. So the winner
+# need not be the best radius on fresh seeds, and below we carry two radii forward.
 #
 # ## Regret against $d$, $H$, $\kappa$ and $S$
 #
@@ -794,15 +801,16 @@ if enough_data:
 # nothing either: the theorem is an upper bound, and for other constants.
 #
 # The greedy agent's regret drops at the longest horizon. There even coin tosses make the climb
-# worth trying, so it explores without being told to, and a bonus may cost more than it gains.
+# worth trying, so it explores without being told to, and a bonus has far less to gain.
 #
 # ## What an episode costs
 #
 # The talk calls the cost of a round constant. That means **constant in $k$**. With $A$ actions,
 # planning computes a norm for every stage, state, action and successor, which takes $O(HSAUd^2)$
 # operations an episode. So regret is free of $S$, but time is not. The memory is one vector and one
-# matrix for each stage. We count the bytes needed to save the whole agent, beside those of a
-# log with one state and one action a step, which an MLE on the raw data would need.
+# matrix for each stage. We count the bytes needed to save the whole agent, with its copy of the
+# features and its planning tables, beside those of a log with one state and one action a step,
+# which an MLE on the raw data would need.
 
 # %%
 mdp, rows = ladder(), []
@@ -841,8 +849,8 @@ show(fig, "04_episode_cost", caption, numbers)
 # %% [markdown]
 # Time and memory are flat in $k$, as claimed. In fairness, our UCRL-MNL does not slow down either.
 # In a finite MDP the counts of transitions determine the likelihood, so it need not keep the log,
-# and the one-pass update wins by a constant factor. The MLE's cost grows with $k$ when features
-# do not repeat, as in the chapters on human feedback.
+# and the one-pass update wins by a constant factor. The MLE's cost grows with $k$ when features do
+# not repeat, as in chapters 06 and 07.
 #
 # ## What this does and does not show
 #
@@ -850,11 +858,11 @@ show(fig, "04_episode_cost", caption, numbers)
 #   is only sketched.
 # - With the proved constants, Algorithm 2 does not learn in any run of ours, and loses to the
 #   greedy agent. With a tuned radius it learns well on the ladder, but has no guarantee and is not
-#   always optimistic. The chapter on certified learning looks for a way to have both.
+#   always optimistic. The open problem below asks for both.
 # - Tuning took many complete runs on similar problems, which a real learner seldom has. We tuned
 #   only the radius, and left the ridge and the step at 1.
 # - The scaling experiments use one family of problems, which we designed so that greed fails. They
-#   say nothing about the worst case, which is the subject of the chapter on lower bounds.
+#   say nothing about the worst case, which is the subject of chapter 05.
 # - Every problem here follows the MNL model exactly, with known features, rewards and $B$.
 #
 # ## Exercises
