@@ -7,11 +7,15 @@ import pandas as pd
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
 from threadpoolctl import threadpool_limits
 
-from benchmarks import agents, growth, reward_cost, reward_model
+from benchmarks import agents, certified, growth, preferences, reward_cost, reward_model
 
 TABLES = {
     "against_numpy": agents.against_numpy,
     "agents": agents.each_agent,
+    "certified_bandit": certified.bandit,
+    "certified_cost": certified.cost,
+    "certified_regret": certified.regret,
+    "fit_command": preferences.fit_command,
     "episode_cost": growth.episode_cost,
     "estimator_cost": growth.estimator_cost,
     "reward_accuracy": reward_model.accuracy,

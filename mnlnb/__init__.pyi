@@ -1,5 +1,8 @@
+from .bandit import CertifiedBandit as CertifiedBandit
 from .bandit import OnePassBandit as OnePassBandit
 from .bandit import run_bandit as run_bandit
+from .estimators.certified import CertifiedOMD as CertifiedOMD
+from .estimators.certified import RefutedWarning as RefutedWarning
 from .estimators.confidence import KappaSet as KappaSet
 from .estimators.confidence import LikelihoodRatioSet as LikelihoodRatioSet
 from .estimators.confidence import LocalSet as LocalSet
@@ -8,6 +11,7 @@ from .estimators.omd import OMD as OMD
 from .estimators.omd import ImplicitOMD as ImplicitOMD
 from .estimators.omd import project as project
 from .estimators.theory import Theory as Theory
+from .mdp.certified_ucb import CertifiedUCB as CertifiedUCB
 from .mdp.environments import ladder as ladder
 from .mdp.environments import random_mdp as random_mdp
 from .mdp.environments import river_swim as river_swim
@@ -39,6 +43,8 @@ from .plots import plot_regret as plot_regret
 from .preferences.model import PreferenceModel as PreferenceModel
 from .preferences.reader import Preference as Preference
 from .preferences.reader import read_preferences as read_preferences
+from .rlhf.certified_gap import certified_gap as certified_gap
+from .rlhf.certified_gap import label_until as label_until
 from .rlhf.reward_model import RewardModel as RewardModel
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep

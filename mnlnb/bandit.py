@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from mnlnb import checks
 from mnlnb.checks import Array
+from mnlnb.estimators.certified import CertifiedOMD, approves, proposal_constants, widened
 from mnlnb.estimators.omd import OMD
 from mnlnb.online import TIE, Run, Schedule, at
 
@@ -64,7 +65,7 @@ def first_best(scores: Array) -> int:
 
 def as_sample(arm: ArrayLike, reward: float, dim: int) -> tuple[Array, int]:
     """A pull as an MNL sample: the features (0, x), and the reward as the outcome."""
-    if np.ndim(reward) or reward not in (0, 1):
+    if isinstance(reward, np.ndarray) and reward.ndim or reward not in (0, 1):
         raise ValueError(f"reward must be 0 or 1, not {reward!r}")
     features = np.zeros((2, dim))
     features[1] = checks.floats("arm", arm, (dim,))
@@ -94,3 +95,40 @@ class OnePassBandit:
     def observe(self, arm: ArrayLike, reward: int) -> None:
         self.estimator.update(*as_sample(arm, reward, self.estimator.dim))
         self.round += 1
+
+
+class CertifiedBandit:
+    """Plays a bold proposal if the certified set approves of it, and else the optimistic arm.
+
+    With probability 1 - delta, every `certificate` holds, and each round's regret is at most twice
+    the width of the pulled arm's own bounds. `propose=False` is always optimistic.
+    `estimator` is its `CertifiedOMD`, and `fallbacks` counts the rejected proposals.
+    """
+
+    def __init__(
+        self, dim: int, bound: float, delta: float = 0.05, *, propose: bool = True
+    ) -> None:
+        self.estimator = CertifiedOMD(dim, bound, delta)
+        ridge, radius = proposal_constants(dim, bound)
+        self._proposer = OnePassBandit(dim, bound, radius, ridge) if propose else None
+        self.fallbacks, self._certificate = 0, (0.0, 1.0)
+
+    def choose(self, arms: ArrayLike) -> int:
+        logits = self.estimator.interval(arms)
+        (lower, upper), best = expit(logits), int(logits[1].argmax())
+        arm = None if self._proposer is None else self._proposer.choose(arms)
+        if arm is None or not approves(upper[best], lower[arm], upper[arm]):
+            self.fallbacks += arm is not None
+            arm = first_best(logits[1])
+        self._certificate = widened(lower[arm], upper[best], 1)
+        return arm
+
+    def certificate(self) -> tuple[float, float]:
+        """lower <= the last chosen arm's mean <= the best arm's mean <= upper."""
+        return (0.0, 1.0) if self.estimator.refuted else self._certificate
+
+    def observe(self, arm: ArrayLike, reward: int) -> None:
+        sample = as_sample(arm, reward, self.estimator.dim)
+        self.estimator.update(*sample)
+        if self._proposer is not None:
+            self._proposer.estimator.update(*sample)

@@ -1,21 +1,39 @@
-"""Compiled per-sample arithmetic of the MNL model and its estimators. Nothing here checks input.
+"""The compiled arithmetic that the estimators and planners share. Nothing here checks input.
 
-These call each other, so they share a file: Numba's cache misses an edit to a callee elsewhere.
 A positive definite matrix is kept as its `factor`, the upper triangular R with R'R equal to it.
 Adding curvature then costs O(d^2), and no rounding can make the matrix indefinite.
 `offsets` are added to logits: 0 for a real outcome and -inf for padding.
 """
 
 import math
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
 from mnlnb.checks import Array, Indices
+from mnlnb.online import TIE
 
-compiled = njit(cache=True, error_model="numpy", fastmath={"contract"})
-inlined = njit(cache=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+_STAMP = zlib.crc32(Path(__file__).read_bytes())
+
+
+def compiled(function: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
+    """Compile on first use, and cache. A kernel may call those in its own file and in this one.
+
+    Numba's cache misses an edit to a callee in another file, so its name holds this file's stamp.
+    """
+    function.__qualname__ += f"_{_STAMP:x}"
+    return njit(
+        function, cache=True, error_model="numpy", fastmath={"contract"}, forceinline=inline
+    )
+
+
+inlined = partial(compiled, inline=True)
 
 
 @inlined
@@ -30,8 +48,8 @@ _SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 
 
 @inlined
-def decay(x: float) -> float:
-    """exp(x) for x <= 0, to the last digit or so, and 0 below the normal floats.
+def fast_exp(x: float) -> float:
+    """exp(x) for x <= 709, to the last digit or so, and 0 below the normal floats.
 
     With x = k log 2 + r, this is 2^k times a short series in r. Unlike a call to `math.exp`,
     that runs on several numbers at once, which halves the cost of planning.
@@ -55,7 +73,7 @@ def softmax(logits: Array, scratch: Array) -> None:
             scratch[0, m] = max(scratch[0, m], logits[i, m])
     for i in range(width):
         for m in range(sets):
-            logits[i, m] = decay(logits[i, m] - scratch[0, m])
+            logits[i, m] = fast_exp(logits[i, m] - scratch[0, m])
             scratch[1, m] += logits[i, m]
     for i in range(width):
         for m in range(sets):
@@ -164,18 +182,40 @@ def solve_upper(factor: Array, x: Array) -> None:
         x[i] = total / factor[i, i]
 
 
+@inlined
+def combine(total: Array, first: Array, weights: Array, rows: Array) -> None:
+    """total <- weights[-1] * first + the other weights times the rows, three rows to a pass."""
+    count, scale = len(weights) - 1, weights[-1]
+    for n in range(len(total)):
+        total[n] = scale * first[n]
+    for i in range(0, count - 2, 3):
+        a, b, c = weights[i], weights[i + 1], weights[i + 2]
+        if a != 0 or b != 0 or c != 0:  # one-hot features leave most of a factor zero
+            for n in range(len(total)):
+                total[n] += a * rows[i, n] + b * rows[i + 1, n] + c * rows[i + 2, n]
+    for i in range(count - count % 3, count):
+        a = weights[i]
+        for n in range(len(total)):
+            total[n] += a * rows[i, n]
+
+
+@inlined
+def whiten(factor: Array, columns: Array, white: Array, weights: Array) -> None:
+    """white <- inverse(R') columns: `solve_lower` on many at once. `weights` is scratch."""
+    for j in range(len(factor)):
+        weights[j] = 1 / factor[j, j]
+        for i in range(j):
+            weights[i] = -weights[j] * factor[i, j]
+        combine(white[j], columns[j], weights[: j + 1], white)
+
+
 @compiled
 def inverse_norms(factor: Array, rows: Array) -> Array:
     """The length of each row in the inverse of the factored matrix."""
-    white, norms = rows.T.copy(), np.zeros(len(rows))
-    for j in range(len(factor)):  # forward substitution, on every row at once
-        scale = 1 / factor[j, j]
-        for i in range(j):
-            weight = factor[i, j]
-            for n in range(len(rows)):
-                white[j, n] -= weight * white[i, n]
+    white, norms = np.empty(rows.shape[::-1]), np.zeros(len(rows))
+    whiten(factor, rows.T.copy(), white, np.empty(len(factor)))
+    for j in range(len(factor)):
         for n in range(len(rows)):
-            white[j, n] *= scale
             norms[n] += white[j, n] ** 2
     return np.sqrt(norms)
 
@@ -276,67 +316,27 @@ def omd_steps(
 
 
 @inlined
-def _combine(total: Array, first: Array, weights: Array, rows: Array) -> None:
-    """total <- weights[-1] * first + the other weights times the rows, three rows to a pass."""
-    count, scale = len(weights) - 1, weights[-1]
-    for n in range(len(total)):
-        total[n] = scale * first[n]
-    for i in range(0, count - 2, 3):
-        a, b, c = weights[i], weights[i + 1], weights[i + 2]
-        if a != 0 or b != 0 or c != 0:  # one-hot features leave most of a factor zero
-            for n in range(len(total)):
-                total[n] += a * rows[i, n] + b * rows[i + 1, n] + c * rows[i + 2, n]
-    for i in range(count - count % 3, count):
-        a = weights[i]
-        for n in range(len(total)):
-            total[n] += a * rows[i, n]
-
-
-@compiled
-def forecast(
-    thetas: Array, factors: Array, tiles: Array, stale: NDArray[np.bool_], out: Array
+def logits_and_white(
+    theta: Array, factor: Array, tile: Array, logits: Array, white: Array, weights: Array
 ) -> None:
-    """For each stale estimator write p_i, and |phi_i - mean| and |phi_i| in the inverse matrix.
-
-    `out` is (3, estimators, sets, U). `tiles` is (tiles, d + 1, U * T): the features and then the
-    offsets, T sets at a time, so that the work stays in cache and inner loops run along the sets.
-    """
-    width, dim, size = out.shape[3], thetas.shape[1], tiles.shape[2]
-    span, white, flat = size // width, np.empty((dim, size)), np.empty((3, size))
-    work, scratch = flat.reshape(3, width, span), np.empty((2, span))
-    by_outcome, weights = white.reshape(dim, width, span), np.empty(dim + 1)
-    for g in range(len(thetas)):
-        for tile in range(len(tiles) * stale[g]):
-            flat.fill(0.0)
-            for j in range(dim + 1):
-                weights[j] = thetas[g, j] if j < dim else 1.0
-            _combine(flat[0], tiles[tile, dim], weights, tiles[tile])
-            softmax(work[0], scratch)
-            for j in range(dim):  # coordinate j of inverse(R') phi, by forward substitution
-                weights[j] = 1 / factors[g, j, j]
-                for i in range(j):
-                    weights[i] = -weights[j] * factors[g, i, j]
-                _combine(white[j], tiles[tile, j], weights[: j + 1], white)
-                _add_squares(by_outcome[j], work, scratch[0])
-            for n in range(size):
-                flat[1, n], flat[2, n] = math.sqrt(flat[1, n]), math.sqrt(flat[2, n])
-            for table in range(3):
-                target = out[table, g, tile * span : (tile + 1) * span]
-                for i in range(width):
-                    for m in range(len(target)):
-                        target[m, i] = work[table, i, m]
-        stale[g] = False
+    """Write a tile's logits, and its features as whitened by the factor. `weights` is scratch."""
+    for j in range(len(weights)):
+        weights[j] = theta[j] if j < len(theta) else 1.0
+    combine(logits, tile[len(theta)], weights, tile)
+    whiten(factor, tile, white, weights)
 
 
 @inlined
-def _add_squares(x: Array, work: Array, mean: Array) -> None:
-    """With p in work[0], add (x - p.x)^2 to work[1] and x^2 to work[2]. Each is (U, T)."""
-    for m in range(len(mean)):
-        mean[m] = work[0, 0, m] * x[0, m]
-    for i in range(1, len(x)):
-        for m in range(len(mean)):
-            mean[m] += work[0, i, m] * x[i, m]
-    for i in range(len(x)):
-        for m in range(len(mean)):
-            work[1, i, m] += (x[i, m] - mean[m]) ** 2
-            work[2, i, m] += x[i, m] ** 2
+def choose(q: Array, draws: Array, policy: Indices, values: Array) -> None:
+    """For each state write max_a q, and the tied best action that its uniform draw picks."""
+    for s in range(len(q)):
+        best, ties = q[s, 0], 0
+        for a in range(q.shape[1]):
+            best = max(best, q[s, a])
+        for a in range(q.shape[1]):
+            ties += q[s, a] >= best - TIE
+        skip, action = int(draws[s] * ties), 0
+        for a in range(q.shape[1]):
+            skip -= q[s, a] >= best - TIE
+            action += skip >= 0
+        policy[s], values[s] = action, best

@@ -18,6 +18,7 @@ PALETTE = (BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK, GREY)
 STYLES = {
     "greedy": (BLACK, "--"),
     "uniform": (GREY, "--"),
+    "certified": (PINK, "-"),
     "onepassucb": (BLUE, "-"),
     "one-pass": (BLUE, "-"),
     "localucb": (GREEN, (0, (5, 1))),

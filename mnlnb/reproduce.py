@@ -96,6 +96,7 @@ def execute(source: Path, parameters: dict[str, Any], out: Path) -> list[Path]:
                     parameters,
                     kernel_name="python3",
                     progress_bar=sys.stderr.isatty(),
+                    extra_arguments=["--log-level=CRITICAL"],  # or it logs its shutdown as an error
                     config=Config(KernelManager={"transport_encryption": "auto"}),
                 )
         except papermill.PapermillExecutionError as error:

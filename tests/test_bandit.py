@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
-from mnlnb import OnePassBandit, run_bandit
+from mnlnb import CertifiedBandit, OnePassBandit, run_bandit
 
 
 class Always:
@@ -64,3 +64,33 @@ def test_optimism_finds_the_arm_that_greedy_never_tries():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("runs", [20, pytest.param(2000, marks=pytest.mark.slow)])
+def test_every_certificate_of_a_bandit_run_holds(runs):
+    right = []
+    for seed in range(runs):
+        rng = np.random.default_rng(seed)
+        dim, bound = rng.choice([1, 2, 20]), rng.choice([1, 6, 50])
+        theta, agent = rng.normal(size=dim), CertifiedBandit(dim, bound, propose=seed % 3 > 0)
+        theta *= bound / np.linalg.norm(theta)
+        held = []
+        for arms in rng.normal(size=(200, 5, dim)) / np.sqrt(dim):
+            arm, means = agent.choose(arms), expit(arms @ theta)
+            (lower, upper), own = (
+                agent.certificate(),
+                np.ptp(expit(agent.estimator.interval(arms)[:, arm])),
+            )
+            held.append(
+                lower <= means[arm] and means.max() <= min(upper, means[arm] + 2 * own + 1e-8)
+            )
+            agent.observe(arms[arm], rng.random() < means[arm])
+        right.append(all(held))
+    assert np.mean(right) >= 0.95
+
+
+def test_the_check_rejects_an_arm_that_is_well_known_and_may_be_far_from_best():
+    agent = CertifiedBandit(1, 2, delta=1e-6)
+    for _ in range(6):
+        agent.observe([1], 0)
+    assert (agent.choose([[0], [1]]), agent.fallbacks) == (1, 1)

@@ -29,9 +29,11 @@ def test_loss_and_derivatives_match_scipy_and_finite_differences(seed, scale):
 
 
 def test_the_vectorisable_exponential_matches_the_standard_one():
-    points = -np.concatenate([[0], np.geomspace(1e-18, 708, 3000)])
-    assert_allclose([kernels.decay(x) for x in points], [math.exp(x) for x in points], rtol=5e-16)
-    assert [kernels.decay(x) for x in (-710.0, -1e300, -np.inf)] == [0, 0, 0]
+    points = np.outer([-1, 1], [0, *np.geomspace(1e-18, 708, 1500)]).ravel()
+    assert_allclose(
+        [kernels.fast_exp(x) for x in points], [math.exp(x) for x in points], rtol=5e-16
+    )
+    assert [kernels.fast_exp(x) for x in (-710.0, -1e300, -np.inf)] == [0, 0, 0]
 
 
 @pytest.mark.parametrize(("features", "variance"), [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)])

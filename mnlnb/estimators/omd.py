@@ -1,5 +1,7 @@
 """Online mirror descent as an estimator: each sample is used once and then forgotten."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -46,12 +48,8 @@ class MirrorDescent:
         return kernels.inverse_norms(self._factor, checks.floats("rows", rows, ("n", self.dim)))
 
 
-class OMD(MirrorDescent):
-    """The talk's one-pass estimator: a Newton-like step, the true projection, and a look-ahead.
-
-    A sample costs O(U d^2), or O(d^3) when it pushes theta out of the ball.
-    `bound=np.inf` never projects.
-    """
+class OnePass(MirrorDescent, ABC):
+    """An estimator whose step is one compiled call, for one sample or for many."""
 
     def update(self, features: ArrayLike, outcome: int) -> None:
         """Learn from one sample: features (U, d), and the row that happened."""
@@ -67,6 +65,17 @@ class OMD(MirrorDescent):
         """`update` on each of n samples in turn: features (n, U, d), outcomes (n,), mask (n, U)."""
         data = Likelihood(checks.floats("features", features, ("n", "U", self.dim)), outcomes, mask)
         self._learn(data.features, data.offsets, data.counts)
+
+    @abstractmethod
+    def _learn(self, features: Array, offsets: Array, labels: Array) -> None: ...
+
+
+class OMD(OnePass):
+    """The talk's one-pass estimator: a Newton-like step, the true projection, and a look-ahead.
+
+    A sample costs O(U d^2), or O(d^3) when it pushes theta out of the ball.
+    `bound=np.inf` never projects.
+    """
 
     def _learn(self, features: Array, offsets: Array, labels: Array) -> None:
         state, order = (self._theta[None], self._factor[None]), np.arange(len(labels))

@@ -7,8 +7,7 @@ Padding has successor -1 and probability 0.
 import numpy as np
 
 from mnlnb.checks import Array, Indices
-from mnlnb.kernels import compiled, inlined
-from mnlnb.online import TIE
+from mnlnb.kernels import choose, compiled, inlined
 
 
 @inlined
@@ -17,22 +16,6 @@ def expectation(p: Array, successors: Indices, values: Array) -> float:
     for i in range(len(p)):
         total += p[i] * values[successors[i]]
     return total
-
-
-@inlined
-def choose(q: Array, draws: Array, policy: Indices, values: Array) -> None:
-    """For each state write max_a q, and the tied best action that its uniform draw picks."""
-    for s in range(len(q)):
-        best, ties = q[s, 0], 0
-        for a in range(q.shape[1]):
-            best = max(best, q[s, a])
-        for a in range(q.shape[1]):
-            ties += q[s, a] >= best - TIE
-        skip, action = int(draws[s] * ties), 0
-        for a in range(q.shape[1]):
-            skip -= q[s, a] >= best - TIE
-            action += skip >= 0
-        policy[s], values[s] = action, best
 
 
 @compiled

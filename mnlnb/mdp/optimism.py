@@ -9,13 +9,17 @@ from mnlnb.mdp.known import Known
 from mnlnb.online import Schedule, at
 
 
+def require_known(known: Known) -> Known:
+    if not isinstance(known, Known):
+        raise ValueError(f"known must be an MDP's `.known`, not {type(known).__name__}")
+    return known
+
+
 class OptimisticAgent:
     """`values` (H + 1, S) is the last plan's optimistic V. `constants` is "tuned" or "theory"."""
 
     def __init__(self, known: Known, radius: Schedule) -> None:
-        if not isinstance(known, Known):
-            raise ValueError(f"known must be an MDP's `.known`, not {type(known).__name__}")
-        self.known, self._radius = known, radius
+        self.known, self._radius = require_known(known), radius
         self.episode, self.constants = 1, "tuned"
         self.values = np.zeros((known.horizon + 1, known.states))
         _ = self.radius

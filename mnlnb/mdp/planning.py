@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mnlnb import checks
+from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.mdp import induction
 from mnlnb.mdp.known import Known
@@ -24,7 +24,7 @@ def backward_induction(
     for h in reversed(range(horizon)):
         later = checks.floats("the future value", future(h, values[h + 1]), (states, actions))
         q = np.clip(known.rewards[h] + later, 0, horizon)
-        induction.choose(q, draws[h], policy[h], values[h])
+        kernels.choose(q, draws[h], policy[h], values[h])
     return policy, values
 
 

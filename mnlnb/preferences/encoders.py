@@ -23,8 +23,8 @@ _APOLOGIES = "sorry", "apolog", "as an ai", "i cannot", "i can't"
 
 
 def tidy(text: str) -> str:
-    """Without what saving a file may change: line endings and outer white space."""
-    return text.replace("\r\n", "\n").strip()
+    """Without what saving a file may change: line endings, no-break and outer spaces."""
+    return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
 
 
 def _words(text: str) -> list[bytes]:

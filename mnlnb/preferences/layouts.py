@@ -119,7 +119,7 @@ class Layout:
         """The prompt and the responses, or None if one of those is missing."""
         cells = self.candidates(row)
         sides = [[] if cell != cell else turns(cell, "Assistant") for cell in cells]
-        if not sides or not all(sides):
+        if not all(sides) or all(map(is_blank, cells)):
             return None
         given = [self.get(row, role) for role in self.prompts if not is_blank(self.get(row, role))]
         prompt = turns("\n\n".join(map(str, given)) if len(given) > 1 else given, "User")

@@ -1,0 +1,100 @@
+"""How far a policy can be from the best, and labelling until that is small enough.
+
+`features` (X, A, d) holds each of X prompts' A responses, a policy (X,) picks one for each, and
+`weights` (X,) are the prompts' frequencies, equal by default.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnlnb import checks
+from mnlnb.checks import Array, Indices
+from mnlnb.estimators.certified import CertifiedOMD
+from mnlnb.online import TIE
+
+
+@dataclass(frozen=True, eq=False)
+class CertifiedPolicy:
+    policy: Indices
+    gaps: Array  # the certified gap of the greedy policy after 0, 1, 2, ... labels
+    reached: bool  # False if the labels ran out, or the data refuted the model
+    estimator: CertifiedOMD
+
+    @property
+    def gap(self) -> float:
+        return float(self.gaps[-1])
+
+    @property
+    def labels(self) -> int:
+        return len(self.gaps) - 1
+
+
+def _checked(features: ArrayLike, weights: ArrayLike | None, dim: int | str) -> tuple[Array, Array]:
+    phi = checks.floats("features", features, ("X", "A", dim))
+    checks.integer("the size of features", phi.size)
+    shares = (
+        np.ones(len(phi)) if weights is None else checks.floats("weights", weights, phi.shape[:1])
+    )
+    checks.refuse_where("weights", shares, shares < 0, "must not be negative")
+    return phi, shares / checks.positive("the sum of weights", shares.sum())
+
+
+def _most_gained(estimator: CertifiedOMD, phi: Array, policy: Indices) -> Array:
+    """(X, A): the most that each response's reward can exceed that of the policy's."""
+    leads = phi - phi[np.arange(len(phi)), policy, None]
+    return estimator.interval(leads.reshape(-1, estimator.dim))[1].reshape(phi.shape[:2])
+
+
+def certified_gap(
+    estimator: CertifiedOMD,
+    features: ArrayLike,
+    policy: ArrayLike,
+    weights: ArrayLike | None = None,
+) -> float:
+    """An upper bound on the best mean reward less the policy's, whenever the set holds theta*."""
+    phi, shares = _checked(features, weights, estimator.dim)
+    gains = _most_gained(
+        estimator, phi, checks.indices("policy", policy, phi.shape[:1], phi.shape[1])
+    )
+    return np.inf if estimator.refuted else float(shares @ gains.max(axis=1))
+
+
+def label_until(
+    features: ArrayLike,
+    prefers: Callable[[int, int, int], bool],
+    epsilon: float,
+    bound: float,
+    delta: float = 0.05,
+    *,
+    weights: ArrayLike | None = None,
+    most_labels: int = 100_000,
+) -> CertifiedPolicy:
+    """Ask `prefers(x, a, b)`, "is a better than b for prompt x?", until the gap is under epsilon.
+
+    Each question sets the greedy response against the rival that adds most to the gap. The set
+    holds at all times, so stopping on it costs nothing: the final gap is right with probability
+    1 - delta. The answers must be independent draws from the Bradley-Terry model.
+    """
+    phi, shares = _checked(features, weights, "d")
+    epsilon, most_labels = (
+        checks.positive("epsilon", epsilon),
+        checks.integer("most_labels", most_labels, 0),
+    )
+    estimator, gaps = CertifiedOMD(phi.shape[2], bound, delta), list[float]()
+    while True:
+        rewards = phi @ estimator.theta
+        policy = (rewards >= rewards.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
+        if estimator.refuted:
+            return CertifiedPolicy(policy, np.array([*gaps, np.inf]), False, estimator)
+        gains = shares[:, None] * _most_gained(estimator, phi, policy)
+        gaps.append(gains.max(axis=1).sum())
+        if gaps[-1] < epsilon or len(gaps) > most_labels:
+            return CertifiedPolicy(policy, np.array(gaps), bool(gaps[-1] < epsilon), estimator)
+        x, rival = divmod(int((gains >= gains.max() * (1 - TIE)).argmax()), phi.shape[1])
+        answer = prefers(x, rival, int(policy[x]))
+        if answer not in (0, 1):
+            raise ValueError(f"prefers must return True or False, not {answer!r}")
+        estimator.update(phi[x, [policy[x], rival]], int(answer))
