@@ -1,12 +1,24 @@
 """Whole `run` calls, with exact regret, in microseconds an episode."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from benchmarks.numpy_baseline import run_numpy
 from benchmarks.timing import best_seconds
-from mnlnb import MDP, UCRLMNL, LocalUCB, OnePassUCB, ladder, random_mdp, river_swim, run
+from mnlnb import (
+    MDP,
+    UCRLMNL,
+    CertifiedUCB,
+    LocalUCB,
+    OnePassUCB,
+    baselines,
+    ladder,
+    random_mdp,
+    river_swim,
+    run,
+)
 
 
 def problems() -> dict[str, tuple[MDP, int]]:
@@ -36,20 +48,27 @@ def against_numpy() -> Iterator[dict]:
         yield {"problem": name, **times, "speed_up": times["numpy_us"] / times["mnlnb_us"]}
 
 
+MAKERS = {
+    "OnePassUCB": partial(OnePassUCB, radius=0.05),
+    "CertifiedUCB": CertifiedUCB,
+    "UCRL-MNL": partial(UCRLMNL, radius=0.02),
+    "LocalUCB": partial(LocalUCB, radius=1.0),
+    "ORRL-MNL": partial(baselines.ORRLMNL, radius=0.05),
+    "UCBVI": partial(baselines.UCBVI, radius=0.3),
+    "posterior sampling": baselines.PosteriorSampling,
+    "UCRL-VTR": partial(baselines.UCRLVTR, radius=0.5),
+    "UCRL-VTR+": partial(baselines.UCRLVTRPlus, radius=0.3),
+    "LSVI-UCB": partial(baselines.LSVIUCB, radius=1.0),
+    "uniform": baselines.Uniform,
+}
+
+
 def each_agent() -> Iterator[dict]:
-    makers = {
-        "OnePassUCB": (lambda known: OnePassUCB(known, 0.03), 1000),
-        "UCRL-MNL": (lambda known: UCRLMNL(known, 0.01), 1000),
-        "LocalUCB": (lambda known: LocalUCB(known, 1.0), 10),
-    }
-    for size in (4, 12), (8, 24):
-        for shared in False, True:
-            mdp = river_swim(*size, shared)
-            for name, (make, episodes) in makers.items():
-                best = min(run(mdp, make(mdp.known), episodes).seconds for _ in range(2))
-                form = "shared" if shared else "per-stage"
-                yield {
-                    "problem": "RiverSwim ({},{}), {}".format(*size, form),
-                    "agent": name,
-                    "microseconds": 1e6 * best / episodes,
-                }
+    """Per-stage problems. Algorithm 1 runs two episodes, and none where that takes minutes."""
+    for problem in "RiverSwim (4,12)", "RiverSwim (8,24)", "ladder", "S=150 A=4 U=5 d=8 H=10":
+        mdp, episodes = problems()[problem]
+        for name, make in MAKERS.items():
+            if name != "LocalUCB" or mdp.known.states < 100:
+                count = 2 if name == "LocalUCB" else episodes
+                best = min(run(mdp, make(mdp.known), count).seconds for _ in range(3))
+                yield {"problem": problem, "agent": name, "microseconds": 1e6 * best / count}

@@ -1,3 +1,4 @@
+from . import baselines as baselines
 from .bandit import CertifiedBandit as CertifiedBandit
 from .bandit import OnePassBandit as OnePassBandit
 from .bandit import run_bandit as run_bandit

@@ -65,11 +65,11 @@ class Likelihood:
         data.counts = seen.copy()
         return data
 
-    def with_counts(self, counts: Array) -> "Likelihood":
-        """The same sets with other counts, less the sets that were never seen."""
-        seen, other = counts.any(axis=1), copy.copy(self)
-        other.features, other.offsets = self.features[seen], self.offsets[seen]
-        other.counts = counts[seen]
+    def with_counts(self, counts: Array, keep: NDArray[np.bool_]) -> "Likelihood":
+        """The sets that `keep` marks, with other counts."""
+        other = copy.copy(self)
+        other.features, other.offsets = self.features[keep], self.offsets[keep]
+        other.counts = counts[keep]
         return other
 
     @property

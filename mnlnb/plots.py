@@ -23,6 +23,12 @@ STYLES = {
     "one-pass": (BLUE, "-"),
     "localucb": (GREEN, (0, (5, 1))),
     "implicit": (GREEN, (0, (5, 1))),
+    "ucbvi": (ORANGE, "-"),
+    "posterior": (ORANGE, (0, (3, 1, 1, 1, 1, 1))),
+    "vtr+": (SKY, "-."),
+    "vtr": (SKY, "-"),
+    "lsvi": (GREY, "-"),
+    "orrl": (GREEN, "-"),
     "ucrl-mnl": (RED, "-."),
     "mle": (RED, "-."),
 }

@@ -12,38 +12,27 @@ from mnlnb.estimators.confidence import LocalSet, anchored
 from mnlnb.estimators.newton import minimise
 from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.known import Known
-from mnlnb.mdp.optimism import OptimisticAgent, samples_before, theory_for
+from mnlnb.mdp.optimism import CountingAgent, samples_before, theory_for
 from mnlnb.mdp.planning import backward_induction, plan_with_bonus
 from mnlnb.model import Likelihood
 from mnlnb.nonlinearity import kappa_floor
 from mnlnb.online import Schedule, at
 
 
-class CountingAgent(OptimisticAgent):
-    """`data` holds one Likelihood for each theta, with a set for each pair s * A + a."""
-
+class MLEAgent(CountingAgent):
     def __init__(self, known: Known, radius: Schedule) -> None:
         super().__init__(known, radius)
         mask = known.mask.reshape(-1, known.outcomes)
-        empty = Likelihood.from_counts(known.features.reshape(*mask.shape, -1), 0 * mask, mask)
-        self._counts = np.zeros((known.parameters, *mask.shape))
-        self._empty = empty
+        self._sets = Likelihood.from_counts(known.features.reshape(*mask.shape, -1), 0 * mask, mask)
+        self._informative = mask.sum(axis=1) > 1
 
     def data(self, stage: int) -> Likelihood:
         """What has been seen of the stage's theta."""
-        return self._empty.with_counts(self._counts[stage % len(self._counts)])
-
-    def _count(self, states: ArrayLike, actions: ArrayLike) -> list[tuple[int, int]]:
-        """Record an episode. Return (theta's number, pair) for the steps that could teach."""
-        pairs, outcomes = self.known.transitions(states, actions)
-        groups = np.arange(len(pairs)) % len(self._counts)
-        useful = self._empty.mask[pairs].sum(axis=1) > 1
-        np.add.at(self._counts, (groups, pairs, outcomes), useful)
-        self.episode += 1
-        return list(zip(groups[useful].tolist(), pairs[useful].tolist(), strict=True))
+        counts = self.counts[stage % len(self.counts)].reshape(self._sets.counts.shape)
+        return self._sets.with_counts(counts, self._informative & counts.any(axis=1))
 
 
-class UCRLMNL(CountingAgent):
+class UCRLMNL(MLEAgent):
     """The MLE with the bonus 2 H radius max_i |phi_i| in the inverse Gram matrix (recalled).
 
     As the analysis needs, the fit is kept in the ball, and a set with no zero feature is
@@ -77,7 +66,10 @@ class UCRLMNL(CountingAgent):
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
-        steps, model = self._count(states, actions), self._model
+        pairs, model = self.count(states, actions), self._model
+        steps = [
+            (h % len(self.counts), m) for h, m in enumerate(pairs.tolist()) if self._informative[m]
+        ]
         for g, pair in steps:
             for row in model.sets[pair].copy():
                 kernels.absorb(model.factors[g], row)
@@ -88,7 +80,7 @@ class UCRLMNL(CountingAgent):
             model.stale[g] = True
 
 
-class LocalUCB(CountingAgent):
+class LocalUCB(MLEAgent):
     """The talk's Algorithm 1: Q maximises p(theta).V over the local confidence set.
 
     That is one non-convex problem for each stage, state and action, so keep to small MDPs.
@@ -129,6 +121,3 @@ class LocalUCB(CountingAgent):
 
         policy, self.values = backward_induction(known, best_case, rng)
         return policy
-
-    def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
-        self._count(states, actions)

@@ -7,6 +7,7 @@ from mnlnb import checks
 from mnlnb.checks import Array, Indices
 from mnlnb.mdp import induction
 from mnlnb.mdp.known import Known, frozen
+from mnlnb.mdp.tabulated import from_table
 from mnlnb.model import probabilities
 
 
@@ -41,9 +42,39 @@ class MDP:
         if norm > known.bound * (1 + 1e-9):
             raise ValueError(f"theta has norm {norm:.10g}, past its bound {known.bound:.10g}")
         self.known, self.theta = known, frozen(truth)
-        self._p = np.array(
-            [probabilities(t, known.features, known.mask) for t in truth.reshape(-1, known.dim)]
+        self._solve(
+            np.array([probabilities(t, known.features, known.mask) for t in np.atleast_2d(truth)])
         )
+
+    @classmethod
+    def from_transitions(
+        cls,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        *,
+        horizon: int,
+        features: ArrayLike | None = None,
+        bound: float | None = None,
+        start: int = 0,
+        shared: bool = True,
+    ) -> "MDP":
+        """An MDP that follows any table (S, A, S) of probabilities, MNL or not.
+
+        The reachable sets are its non-zero entries. By default each has a zero feature and then
+        unit vectors of its own, so the MNL model is exact. With `features` (S, A, S, d), `theta` is
+        only the best MNL fit. `bound` defaults to theta's norm, rounded up. `shared=False` does
+        not tell the agent that the stages are alike.
+        """
+        phi, successors, p, theta = from_table(transitions, features, bound)
+        limit = max(1.0, float(np.ceil(np.linalg.norm(theta)))) if bound is None else bound
+        if not shared:
+            theta = np.broadcast_to(theta, (checks.integer("horizon", horizon), len(theta)))
+        mdp = cls(phi, successors, rewards, theta, horizon=horizon, bound=limit, start=start)
+        mdp._solve(p[None])
+        return mdp
+
+    def _solve(self, p: Array) -> None:
+        known, self._p = self.known, np.ascontiguousarray(p)
         no_bonus, first_tie = np.zeros(self._p.shape[:3]), np.zeros(known.rewards.shape[:2])
         self.optimal_policy, self.optimal_values = induction.optimistic_induction(
             self._p, no_bonus, known.successors, known.rewards, first_tie

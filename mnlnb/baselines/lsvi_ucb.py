@@ -1,0 +1,52 @@
+"""LSVI-UCB (Jin, Yang, Wang and Jordan; recalled), for linear MDPs."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnlnb import checks
+from mnlnb.checks import Array, Indices
+from mnlnb.mdp.known import Known
+from mnlnb.mdp.optimism import CountingAgent
+from mnlnb.mdp.planning import backward_induction, plan_with_bonus
+from mnlnb.online import Schedule
+
+
+class LSVIUCB(CountingAgent):
+    """Ridge-regresses the next value on `features` (S, A, d), with the bonus radius * |phi|.
+
+    The MNL features describe successors, not pairs, so the default is one-hot, in which every MDP
+    is linear. The rewards are known and are not regressed. The paper leaves its radius's constant
+    open, so there is no `from_theory`.
+    """
+
+    def __init__(
+        self, known: Known, radius: Schedule, ridge: float = 1.0, features: ArrayLike | None = None
+    ) -> None:
+        super().__init__(known, radius)
+        self.ridge, self._rows = checks.positive("ridge", ridge), None
+        if features is not None:
+            phi = checks.floats("features", features, (known.states, known.actions, "d"))
+            dim = checks.integer("the length of a feature", phi.shape[2])
+            checks.fits_in_memory("the agent's matrices", known.parameters, dim, dim)
+            self._rows = phi.reshape(-1, dim).copy()
+
+    def plan(self, rng: np.random.Generator) -> Indices:
+        known, radius, visits = self.known, self.radius, np.einsum("gsau->gsa", self.counts)
+        if (rows := self._rows) is None:  # the Gram matrix is diagonal
+            weight = 1 / (visits + self.ridge)
+            p, bonus = self.counts * weight[..., None], radius * np.sqrt(weight)
+            policy, self.values = plan_with_bonus(known, p, bonus, rng)
+            return policy
+        gram = (rows.T * visits.reshape(len(visits), 1, -1)) @ rows + self.ridge * np.eye(
+            rows.shape[1]
+        )
+        solved = np.linalg.inv(gram) @ rows.T
+        bonus = radius * np.sqrt(np.einsum("gdm,md->gm", solved, rows))
+
+        def future(h: int, values: Array) -> Array:
+            g = h % len(visits)
+            targets = np.vecdot(self.counts[g], values[known.successors]).ravel()
+            return (rows @ (solved[g] @ targets) + bonus[g]).reshape(visits.shape[1:])
+
+        policy, self.values = backward_induction(known, future, rng)
+        return policy

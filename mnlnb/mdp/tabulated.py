@@ -1,0 +1,43 @@
+"""From a table of transition probabilities to the arrays that `MDP` takes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnlnb import checks
+from mnlnb.checks import Array, Indices
+from mnlnb.estimators.newton import minimise
+from mnlnb.model import Likelihood
+
+
+def from_table(
+    transitions: ArrayLike, features: ArrayLike | None, bound: float | None
+) -> tuple[Array, Indices, Array, Array]:
+    """Features (S, A, U, d), successors and probabilities (S, A, U), and the best MNL theta."""
+    states, actions, _ = checks.floats("transitions", transitions, ("S", "A", "S")).shape
+    table = checks.floats("transitions", transitions, (states, actions, states))
+    checks.integer("the size of transitions", table.size)
+    checks.refuse_where("transitions", table, table < 0, "must not be negative")
+    totals = table.sum(axis=-1)
+    checks.refuse_where("the sum of transitions", totals, abs(totals - 1) > 1e-6, "must be 1")
+    order = np.argsort(table == 0, axis=-1, kind="stable")[..., : (table > 0).sum(axis=-1).max()]
+    p = np.take_along_axis(table, order, axis=-1) / totals[..., None]
+    real = p > 0
+    if features is None:
+        s, a, i = np.nonzero(real & (np.arange(p.shape[2]) > 0))
+        checks.fits_in_memory("one-hot features", *p.shape, len(i))
+        phi, theta = np.zeros((*p.shape, max(len(i), 1))), np.zeros(max(len(i), 1))
+        phi[s, a, i, np.arange(len(i))], theta[: len(i)] = (
+            1,
+            np.log(p[s, a, i]) - np.log(p[s, a, 0]),
+        )
+    else:
+        given = checks.floats("features", features, (*table.shape, "d"))
+        phi = np.take_along_axis(given, order[..., None], axis=2)
+        flat = (x.reshape(states * actions, *x.shape[2:]) for x in (phi, p, real))
+        data, limit = (
+            Likelihood.from_counts(*flat),
+            np.inf if bound is None else checks.positive("bound", bound),
+        )
+        penalty = 1e-10 * (np.square(data.features).max() or 1) * np.eye(data.dim)
+        theta = minimise(data, penalty, np.zeros(data.dim), bound=limit)
+    return phi, np.where(real, order, -1), p, theta
