@@ -1,0 +1,971 @@
+# %% [markdown]
+# # 07. Real preferences
+#
+# In chapter 06 every label obeyed the Bradley-Terry model, because we drew it from that model. Real
+# labels owe us nothing. The talk ends with two experiments on UltraFeedback, a collection of
+# prompts and responses rated by GPT-4, and reports that one pass is about as accurate as the
+# maximum likelihood estimate (MLE) at a fraction of the cost. **Does that hold on real text? And
+# how large must a difference be before a few thousand labels can show it?**
+#
+# You need the one-pass update (6.7) and the two experiments at the end of chapter 06. "The paper"
+# is again Li, Qian, Zhao and Zhou (arXiv 2502.07193). It uses a language model with 8 billion
+# parameters. Ours has 135 million, and we use only its first ten blocks, on a few thousand pairs
+# labelled by GPT-4. So this is a small relative of the talk's experiment, and not a replication.
+#
+# Each experiment appears twice. **This run** is computed now, from the parameters below. By default
+# it uses a corpus that we generate from a known rule, and needs no download. **UltraFeedback** is
+# the stored result of the same code on real data, and it is what the text discusses. The last
+# section shows how to bring a file of your own.
+
+# %% tags=["parameters"]
+data = ""  # a file or a data set, or "" to generate one; full: "trl-lib/ultrafeedback_binarized"
+encoder = "hashed"  # or a language model; full: "HuggingFaceTB/SmolLM2-135M-Instruct"
+layers = 10  # blocks of the language model to use; 0 means all, and "hashed" ignores it
+pairs = 600  # use at most this many labelled pairs, the first in the file; full: 3_000
+folds = 3  # parts for cross-validation, at least 3; full: 5
+seeds = 2  # orders in which each learner meets its training pairs; full: 3
+rounds = 3  # rounds of labelling in the first experiment; full: 10
+
+# %%
+import hashlib
+import json
+import re
+import string
+import tempfile
+import time
+from contextlib import chdir
+from functools import partial
+from itertools import combinations, islice, pairwise, product
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from numpy.linalg import norm
+from numpy.testing import assert_allclose
+from scipy.special import expit, logit
+from sklearn.utils import murmurhash3_32
+from threadpoolctl import threadpool_limits
+from typer.testing import CliRunner
+
+from mnlnb import Preference, PreferenceModel, RewardModel, plots, read_preferences
+from mnlnb.chapter import show, use_style
+from mnlnb.cli import app
+from mnlnb.preferences.encoders import SURFACE, Encoder, surface_features
+from mnlnb.preferences.language_model import LanguageModel
+from mnlnb.rlhf.experiments import run_collection, run_optimiser
+from mnlnb.rlhf.reward_model import agreement, log_losses
+from mnlnb.shipped import shipped
+
+use_style()
+one_thread = threadpool_limits(1, "blas")  # so that processor times compare
+
+# %% [markdown]
+# Identities are checked on every run, and so is what we say of UltraFeedback. We cannot know what
+# your data will show, so findings about this run are checked only on the generated corpus, at the
+# default size or above.
+
+# %%
+enough_data = not data and encoder == "hashed" and pairs >= 600
+
+# %% [markdown]
+# ## From texts to features
+#
+# The reward of a response $a$ to a prompt $x$ is $\phi(x, a)^\top \theta$, and a comparison gives
+# us the difference $z = \phi(x, a) - \phi(x, a')$ with a label $y$: 1 if $a$ is preferred, 0 if
+# $a'$ is, and $\frac12$ for a tie. Until now $\phi$ was handed to us. Here we must make it, from a
+# *content* vector $c(x, a)$ and eight *surface* features $s(a)$:
+#
+# $$
+# \phi(x, a) = \Big( w \, \frac{c(x, a)}{\lVert c(x, a) \rVert}, \; s(a) \Big). \tag{7.1}
+# $$
+#
+# The surface features are what one sees without reading: the log of the length and its square, the
+# logs of the numbers of lines and of list items, whether there is code, an apology or a final full
+# stop, and the share of words that are distinct. The weight $w$ is 1 for hashed words and 8 for a
+# language model. These features are our design, not the talk's. The two weights were chosen on 839
+# other pairs, from Argilla's version of UltraFeedback, which this chapter does not use.
+#
+# ### Hashed words
+#
+# The cheapest content vector records which words occur. To avoid keeping a vocabulary, we send each
+# word, and each two neighbouring words, through a fixed hash function to one of 512 buckets. Then
+# $c_j = 1$ if anything fell into bucket $j$, and $c_j = 0$ if not. The prompt is never read.
+
+
+# %%
+def hashed_features(response):
+    words = re.sub(f"[{re.escape(string.punctuation)}]", " ", response.lower()).split()
+    content = np.zeros(512)
+    for gram in [*words, *map(" ".join, pairwise(words))]:
+        content[abs(murmurhash3_32(gram)) % 512] = 1
+    return np.append(content / norm(content), surface_features(response, words))  # (7.1)
+
+
+example = Preference("What is the capital of Peru?", "It is Lima.", "It is Cusco.", label=1)
+z = hashed_features(example.first) - hashed_features(example.second)
+print("non-zero content entries of z:", np.sort(z[:512][z[:512] != 0]).round(3))
+assert_allclose(z, Encoder("hashed").differences([example])[0], atol=1e-12)
+
+# %% [markdown]
+# Each response has three words and two word pairs, so its five entries are $1 / \sqrt5$. The shared
+# "it", "is" and "it is" cancel, and four entries remain. Such a model can learn that "Lima" is a
+# good word, but never that it answers this question.
+#
+# ### A language model
+#
+# A language model cuts a text into *tokens*, which are words or pieces of words, and passes them
+# through a stack of blocks. After the last block that we keep, token $i$ has a *hidden state*
+# $e_i$, a vector that depends on that token and on all before it. We feed in $m$ tokens of the
+# prompt and then $n$ of the response, and average over the response alone:
+#
+# $$
+# c(x, a) = \frac1n \sum_{i = m + 1}^{m + n} e_i. \tag{7.2}
+# $$
+#
+# The model is never trained, so each text goes through it once, and the library keeps the result on
+# disk. The check below runs when `encoder` names a language model. Its tolerance allows for 16-bit
+# arithmetic.
+
+# %%
+options = {"layers": layers} if encoder != "hashed" and layers else {}
+encode = Encoder(encoder, **options)
+if encoder != "hashed":
+    import torch
+
+    network = LanguageModel(encoder, **options)
+    head, body = network.tokens(example.prompt, example.first)
+    with torch.inference_mode():
+        states = network.model(torch.tensor([head + body], device=network.device)).last_hidden_state
+    content = states[0, len(head) :].float().mean(axis=0).cpu().numpy()  # (7.2)
+    found = encode([example.prompt], [example.first])[0, :-SURFACE]
+    assert norm(8 * content / norm(content) - found) < 0.4  # (7.1)
+
+# %% [markdown]
+# ### A corpus whose rule we know
+#
+# Our generated responses are strings of random words. The true reward counts the distinct helpful
+# words, less the distinct vague ones, and takes 1 off for an apology. Two imaginary raters each
+# follow the Bradley-Terry model (6.1), and the label is their mean, so a disagreement is a tie.
+# Every prompt has three responses, and hence three pairs.
+
+# %%
+HELPFUL, VAGUE = ["because", "example", "first", "check", "proof"], ["maybe", "stuff", "whatever"]
+PLAIN = re.findall(r"\w+", "the a of to and in it is we you water light number stone tree road")
+
+
+def true_reward(response):
+    words = set(re.findall(r"\w+", response.lower()))
+    return len(words & set(HELPFUL)) - len(words & set(VAGUE)) - ("sorry" in words)
+
+
+def generate(seed):
+    rng, vocabulary = np.random.default_rng(seed), HELPFUL + VAGUE + 2 * PLAIN
+    while True:
+        prompt = " ".join(rng.choice(PLAIN, int(rng.lognormal(3, 1)) + 6)) + "?"
+        texts = [" ".join(rng.choice(vocabulary, n)) + "." for n in rng.integers(4, 25, size=3)]
+        texts = ["Sorry, " + text if rng.random() < 0.2 else text for text in texts]
+        for first, second in combinations(texts, 2):
+            chance = expit(true_reward(first) - true_reward(second))
+            yield Preference(prompt, first, second, rng.binomial(2, chance) / 2)
+
+
+sample = list(islice(generate(1), 400))
+print("generated:", sample[0].first, sample[0].second, f"label {sample[0].label}", sep="\n")
+
+# %% [markdown]
+# ### The whole pipeline
+#
+# Features, differences and the update (6.7) with step $\eta = 1$ are all that there is to a
+# one-pass reward model for text. Here $P$ is the inverse of the accumulated Hessian, and starts at
+# $I / \lambda$ for a ridge $\lambda = 1$. The library's `PreferenceModel` must give the same
+# rewards.
+
+# %%
+theta, P = np.zeros(520), np.eye(520)
+for pair in sample[:100]:
+    z = hashed_features(pair.first) - hashed_features(pair.second)
+    u, p = P @ z, expit(z @ theta)
+    theta = theta + (pair.label - p) / (1 + p * (1 - p) * (z @ u)) * u  # (6.7)
+    slope = expit(z @ theta) * expit(-z @ theta)
+    P -= np.outer(slope / (1 + slope * (z @ u)) * u, u)
+
+model, texts = PreferenceModel("hashed", ridge=1.0), [pair.first for pair in sample[-20:]]
+model.update(sample[:100])
+assert_allclose(model.score("", texts), [hashed_features(t) @ theta for t in texts], atol=1e-9)
+
+# %% [markdown]
+# ## The data
+#
+# We now load this run's pairs and encode them. Nothing in (7.1) is fitted, so it does no harm to
+# encode all the pairs before deciding which to hold out.
+
+# %%
+source = read_preferences(data) if data else generate(0)
+records = list(islice((pair for pair in source if pair.label is not None), pairs))
+prompts = pd.factorize(pd.Series([p.prompt or (p.first, p.second) for p in records]))[0]
+if min(folds, len(set(prompts))) < 3:
+    raise ValueError(
+        f"training, tuning and testing need 3 folds and labelled pairs for 3 prompts, "
+        f"but there are {folds} folds and {len(set(prompts))} prompts"
+    )
+Z, y = encode.differences(records), np.array([pair.label for pair in records], float)
+
+# %% [markdown]
+# A stored table must never be mistaken for another. So each carries a digest of the texts, labels
+# and settings that produced it, and only one digest may go by the name of UltraFeedback. The
+# function `report` prints this run's table and the stored one, draws the stored one, and returns it
+# for checking. If you gave a file, it draws yours as well.
+
+# %%
+ULTRAFEEDBACK = "run-1913c488d60b643d"
+CREDIT = (
+    "UltraFeedback (Cui et al., arXiv 2310.01377; MIT licence; labelled by GPT-4): 2,726 pairs of "
+    "the trl-lib binarisation, through public copies not compared with the original. "
+    "SmolLM2-135M-Instruct, 10 blocks; 5 folds, 3 seeds. Command: mnlnb reproduce 07 --full -p "
+    "data FILE."
+)
+contents = [(p.prompt, p.first, p.second, float(p.label)) for p in records]
+identity = json.dumps([contents, encoder, options, folds, seeds, rounds])
+digest = "run-" + hashlib.sha256(identity.encode()).hexdigest()[:16]
+folds = min(folds, len(set(prompts)))
+this_run = f"{'Your data' if data else 'Generated corpus'}: {len(y):,} pairs, "
+this_run += f"{'hashed' if encoder == 'hashed' else 'language model'} features; "
+this_run += f"{folds} folds, {seeds} seeds."
+
+
+# %%
+def report(name, table, describe, draw, caption):
+    table = stored = table.assign(digest=digest)
+    if digest != ULTRAFEEDBACK:
+        print(f"THIS RUN. {this_run}", describe(table), "", sep="\n")
+        if data:
+            show(draw(table), f"07_yours_{name}", f"{caption} {this_run}", table)
+        stored = pd.read_csv(shipped("notebooks") / "results" / f"07_{name}.csv")
+    assert set(stored.digest) == {ULTRAFEEDBACK}, "the stored table comes from other data"
+    print("ULTRAFEEDBACK, 2,726 pairs.", describe(stored), sep="\n")
+    show(draw(stored), f"07_{name}", f"{caption} {CREDIT}", table if stored is table else None)
+    return stored
+
+
+# %% [markdown]
+# ### When the two sides become the same
+#
+# A language model's time grows with the length of the text, so texts must be cut. The usual way is
+# to join prompt and response and keep the start. But if the prompt fills the budget, no response is
+# left. The two sides are then the same text, $z = 0$, and by (6.2) the loss is $\log 2$ and the
+# gradient is zero, whatever $\theta$ is. The label is wasted, and nothing warns us.
+#
+# The library therefore budgets the two apart. It keeps the last 128 tokens of the prompt, where the
+# question tends to be, and the first 384 of the response. Let us count the pairs that each way
+# loses, giving three quarters of the budget to the response. We count in words, so as to need no
+# tokeniser. A word is usually a token or more, so a budget in tokens loses more.
+
+# %%
+split = [(len(p.prompt.split()), p.first.split(), p.second.split()) for p in records]
+rows = []
+for words in 2 ** np.arange(5, 11):
+    room = [max(words - length, 0) for length, _, _ in split]
+    together = np.mean([a[:n] == b[:n] for n, (_, a, b) in zip(room, split, strict=True)])
+    apart = np.mean([a[: 3 * words // 4] == b[: 3 * words // 4] for _, a, b in split])
+    rows.append((words, 100 * together, 100 * apart))
+lost = pd.DataFrame(rows, columns=["words", "cut together", "cut apart"]).assign(
+    ties=np.sum(y == 0.5),
+    same_text=sum(a == b for _, a, b in split),
+    same_content=np.sum(~Z[:, :-SURFACE].any(axis=1)),
+)
+
+
+# %%
+def describe_lost(table):
+    counts = "{ties} ties; {same_text} pairs of equal texts; {same_content} with equal content"
+    shares = table.set_index("words")[["cut together", "cut apart"]].T.round(1).to_string()
+    return f"{counts.format(**table.iloc[0])} vectors. Pairs lost, in %:\n{shares}"
+
+
+def draw_lost(table):
+    fig, ax = plt.subplots(figsize=(7.5, 4))
+    table.plot(x="words", y=["cut together", "cut apart"], style=["o--", "s-"], logx=True, ax=ax)
+    ax.set_xticks(table.words, table.words)
+    ax.set(xlabel="budget for prompt and response, in words", ylabel="pairs with equal sides (%)")
+    ax.minorticks_off()
+    return fig
+
+
+lost = report("budgets", lost, describe_lost, draw_lost, "Pairs that cutting makes useless.")
+assert lost.set_index("words")["cut together"][128] > 20 and lost["cut apart"].max() < 0.5
+assert not lost[["ties", "same_text", "same_content"]].any(axis=None)
+
+# %% [markdown]
+# On UltraFeedback, a joint budget that sounds generous wastes a good part of the labels, while
+# separate budgets lose almost none. With the library's budgets no pair has equal content vectors.
+# Two responses can still agree for their first 384 tokens, and then only the surface features,
+# which see the whole text, can tell them apart; `mnlnb fit` reports such pairs. There are no ties,
+# because this *binarised* form of the data names a winner for every pair.
+#
+# ## How to compare two learners
+#
+# We no longer know the true reward, so we judge by predictions of labels that were held out. For a
+# predicted gap $g = z^\top\theta$ we use two scores. The *log-loss* is $\log(1 + e^g) - y g$, and a
+# coin scores $\log 2 \approx 0.693$. The *accuracy* is $\frac12 + \mathrm{sign}(g) (y - \frac12)$,
+# so that a tie, or a prediction of exactly zero, is half right.
+#
+# **Split by prompt.** Pairs with one prompt may share a response. If one were used for training and
+# another for testing, we would be rewarding memory. So we deal the prompts into folds. Each fold in
+# turn is held out and predicted by a model trained on the rest, and every pair gets one prediction
+# for each seed.
+#
+# **Tune inside the training folds.** A ridge or a learning rate that was chosen by its score on the
+# held-out fold would flatter itself. While fold $i$ is held out, we therefore hold out each other
+# fold $j$ as well, train on what remains, and score on $j$. The setting with the least total loss
+# is then trained on all but $i$. The same fit serves when $i$ and $j$ swap roles, which halves the
+# work. Tuning has a seed of its own.
+
+# %%
+fold = np.random.default_rng(0).permutation(prompts.max() + 1)[prompts] % folds
+
+
+def tune(learn, X, grid, y=y):
+    """For each fold, the best setting according to the other folds."""
+    loss = np.zeros((folds, len(grid)))
+    for (i, j), (k, value) in product(combinations(range(folds), 2), enumerate(grid)):
+        train = (fold != i) & (fold != j)
+        losses = log_losses(X @ learn(X[train], y[train], value, seed=1_000)[-1], y)
+        loss[i, k] += losses[fold == j].sum()
+        loss[j, k] += losses[fold == i].sum()
+    return np.asarray(grid)[loss.round(9).argmin(axis=1)]
+
+
+# %% [markdown]
+# A *learner* takes training rows, labels, a setting and a seed, and returns its $\theta$ at each of
+# a few checkpoints. We also note the processor time of the final fits, on one thread. It is
+# reported only when you give `data`, since times differ from run to run.
+
+
+# %%
+def held_out(learn, X, grid):
+    """Predicted gaps (seeds, checkpoints, pairs), and some facts about the fits."""
+    settings, gaps, seconds = tune(learn, X, grid) if len(grid) > 1 else [*grid] * folds, 0, 0
+    for i, value in enumerate(settings):
+        train, start = (X[fold != i], y[fold != i]), time.process_time()
+        thetas = np.array([learn(*train, value, seed) for seed in range(seeds)])
+        seconds += time.process_time() - start
+        gaps = gaps + (thetas @ X.T) * (fold == i)
+    at_edge = np.isin(settings, [grid[0], grid[-1]]).sum() * (len(grid) > 1)
+    facts = {"setting": np.median(settings), "at_edge": at_edge}
+    return gaps, facts | {"seconds": seconds / folds / seeds if data else np.nan}
+
+
+# %% [markdown]
+# **Give an interval.** Let $v_t$ be the score of pair $t$, averaged over the seeds, and $\bar v$
+# the mean over all $N$ pairs. Pairs with one prompt are not independent, but we may treat the $G$
+# prompts as independent. Add up the deviations within each prompt $x$, to get
+# $D_x = \sum_{t \in x} (v_t - \bar v)$. The error of $\bar v$ is a sum of $G$ independent terms,
+# each close to $D_x / N$, and variances of independent terms add. The $R$ seeds add an error of
+# their own, which we estimate from the sample variance $s^2$ of their $R$ mean scores. So
+#
+# $$
+# \mathrm{se}^2 = \frac{G}{G - 1} \sum_x \frac{D_x^2}{N^2} + \frac{s^2}{R}. \tag{7.3}
+# $$
+#
+# The first term is the usual clustered standard error (recalled), whose factor $G / (G - 1)$ makes
+# up for estimating the mean. Every interval below is two standard errors each way. Formula (7.3)
+# leaves out the luck of the training set, so our intervals are, if anything, too narrow.
+#
+# **Compare in pairs.** A pair that one learner finds hard is hard for the other too. For scores $v$
+# and $v'$ of two learners on the same pair,
+#
+# $$
+# \mathrm{Var}(v - v') = \mathrm{Var}(v) + \mathrm{Var}(v') - 2 \, \mathrm{Cov}(v, v'), \tag{7.4}
+# $$
+#
+# and the covariance cancels most of the rest. So we apply (7.3) to the differences themselves. We
+# call a difference *resolved* if its interval leaves out zero.
+
+
+# %%
+def mean_and_error(values, groups=prompts):
+    """values (seeds, pairs) gives their mean, and its standard error (7.3)."""
+    v, count = values.mean(axis=0), len(set(groups))
+    variance = count / (count - 1) * np.sum(np.bincount(groups, v - v.mean()) ** 2) / len(v) ** 2
+    if len(values) > 1:
+        variance += values.mean(axis=1).var(ddof=1) / len(values)
+    return v.mean(), np.sqrt(variance)
+
+
+texts = [text for pair in sample[100:] for text in (pair.first, pair.second)]
+gaps, labels = -np.diff(model.score("", texts))[::2], np.array([p.label for p in sample[100:]])
+groups = pd.factorize(pd.Series([pair.prompt for pair in sample[100:]]))[0]
+found, expected = (
+    mean_and_error(log_losses(gaps, labels)[None], groups),
+    model.evaluate(sample[100:]),
+)
+assert_allclose(found, [expected["log_loss"], expected["log_loss_se"]])
+
+# %% [markdown]
+# We add a third score. The model's *confidence* in the side that it favours is
+# $\sigma(\lvert g \rvert)$, and its *overconfidence* is that less its accuracy. A model that means
+# what it says has a mean overconfidence of zero. Accuracy and overconfidence are in percentage
+# points. A row named "A − B" is a paired difference.
+
+
+# %%
+def scores(gaps):
+    right = 100 * agreement(gaps, y)
+    return np.array([log_losses(gaps, y), right, 100 * expit(abs(gaps)) - right])
+
+
+def summary(runs, contrasts, labels):
+    """A row for each method at each checkpoint, and then the same for each contrast."""
+    entries = [
+        ({"method": name, "labels": round(count)} | facts, scores(gaps[:, k]))
+        for name, (gaps, facts) in runs.items()
+        for k, count in enumerate(labels)
+    ]
+    for (a, b), (k, count) in product(contrasts, enumerate(labels)):
+        difference = scores(runs[a][0][:, k]) - scores(runs[b][0][:, k])
+        entries.append(({"method": f"{a} − {b}", "labels": round(count)}, difference))
+    for row, values in entries:
+        for name, value in zip(("loss", "accuracy", "over"), values, strict=True):
+            row[name], row[f"{name}_se"] = mean_and_error(value)
+    return pd.DataFrame([row for row, _ in entries])
+
+
+# %%
+def final(table):
+    return table.drop_duplicates("method", keep="last").set_index("method")
+
+
+def describe(table):
+    last, lines = final(table), {}
+    for title, key, n in ("log-loss", "loss", 4), ("accuracy", "accuracy", 1), ("over", "over", 1):
+        cells = zip(last[key].round(n) + 0.0, 2 * last[f"{key}_se"], strict=True)
+        lines[title] = [f"{mean:.{n}f} ± {reach:.{n}f}" for mean, reach in cells]
+    frame = pd.DataFrame(lines, list(last.index))
+    return frame.rename(columns={"over": "overconfidence"}).to_string()
+
+
+def resolved(table, name, key="loss"):
+    """+1 or -1 if the interval lies above or below zero, and 0 if it holds zero."""
+    mean, error = final(table).loc[name, [key, f"{key}_se"]]
+    return np.sign(mean) * (abs(mean) > 2 * error)
+
+
+# %%
+def intervals(ax, rows, key, label, line):
+    ax.errorbar(rows[key], list(rows.index), xerr=2 * rows[f"{key}_se"], fmt="o", color="k", ms=4)
+    ax.axvline(line, color=plots.GREY, lw=1, ls=":")
+    ax.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+    ax.tick_params(labelsize=8.5)
+    ax.locator_params(axis="x", nbins=5)
+
+
+def methods_and_contrasts(table):
+    last = final(table)
+    return last[last.setting.notna()], last[last.setting.isna()]
+
+
+# %% [markdown]
+# ## What is there to beat?
+#
+# Raters tend to like long answers, so the first baseline says that **the longer wins**, with the
+# confidence that this rule earned on the training pairs. Next come MLEs on the **surface** features
+# alone, on **hashed** words with them, and on the language model (**LM**) with them. The last two
+# learners make one pass over the last of these features. One has its ridge tuned as the MLE's is.
+# The other is the **default** `RewardModel()`, which picks its ridge in the stream by (6.9).
+#
+# Every tuned ridge is one of seven multiples of the mean $\lVert z \rVert^2$ of the training rows.
+# We set two targets before running: an accuracy of 61% or more, and a log-loss for the default
+# within 0.005 of the tuned MLE's.
+
+# %%
+MULTIPLES = 3.0 ** np.arange(-3, 4)
+
+
+def ridge_for(X, multiple):
+    return multiple * (np.vecdot(X, X).mean() or 1.0)
+
+
+def all_at_once(estimator, X, y, multiple, seed):
+    ridge = ridge_for(X, multiple)
+    return run_collection(X, y, "random", estimator, ridge=ridge, batch=len(y), seed=seed).thetas
+
+
+def default(X, y, _, seed):
+    order = np.random.default_rng(seed).permutation(len(y))
+    return [RewardModel().fit(X[order], y[order]).coef_]
+
+
+def longer_wins(X, y, _, seed):
+    share = (agreement(X[:, 0], y).sum() + 1) / (len(y) + 2)
+    return [[max(logit(share), 1e-9)]]
+
+
+# %%
+mle, one_pass = partial(all_at_once, "MLE"), partial(all_at_once, "OMD")
+longer = np.sign([[len(pair.first) - len(pair.second)] for pair in records])
+features = {"surface": Z[:, -SURFACE:], "hashed": Encoder("hashed").differences(records)}
+features |= {} if encoder == "hashed" else {"LM": Z}
+best = f"{[*features][-1]}, MLE"
+
+runs = {"the longer wins": held_out(longer_wins, longer, [0])}
+runs |= {f"{name}, MLE": held_out(mle, X, MULTIPLES) for name, X in features.items()}
+contrasts = [(b, a) for a, b in pairwise(runs)] + [("one pass, tuned", best), ("default", best)]
+runs["one pass, tuned"] = held_out(one_pass, Z, MULTIPLES)
+runs["default"] = held_out(default, Z, [0])
+training = len(y) * (1 - 1 / folds)
+mine = summary(runs, contrasts, [training])
+
+
+# %%
+def draw_baselines(table):
+    fig, axes = plt.subplots(2, 2, figsize=(9, 5.6), sharey="row")
+    methods, differences = methods_and_contrasts(table)
+    intervals(axes[0, 0], methods, "loss", "log-loss (dotted: a coin)", np.log(2))
+    intervals(axes[0, 1], methods, "accuracy", "accuracy (%)", 50)
+    intervals(axes[1, 0], differences, "loss", "paired difference in log-loss", 0)
+    intervals(axes[1, 1], differences, "accuracy", "paired difference in accuracy (points)", 0)
+    return fig
+
+
+caption = "Held-out scores and paired differences, with two standard errors each way."
+baselines = report("baselines", mine, describe, draw_baselines, caption)
+
+# %% [markdown]
+# On the generated corpus we know the best possible score, which is that of the true rule. The
+# learners should fall between it and the baselines. One more check guards the procedure itself:
+# reversing every label of a held-out fold must not change the setting that is chosen for it.
+
+# %%
+if enough_data:
+    truth = np.array([true_reward(pair.first) - true_reward(pair.second) for pair in records])
+    floor, loss = log_losses(truth, y).mean(), final(mine).loss
+    print(f"generated corpus: the true rule's log-loss is {floor:.3f}")
+    assert floor < loss["hashed, MLE"] < loss["surface, MLE"] < np.log(2)
+chosen = partial(tune, mle, features["surface"], MULTIPLES)
+assert chosen(y=np.where(fold == 0, 1 - y, y))[0] == chosen()[0]
+
+# %% [markdown]
+# On UltraFeedback each kind of feature lowers the log-loss by a resolved amount. But most of the
+# accuracy above a coin's is already there in the eight surface features, which understand nothing.
+# A reward model's accuracy means little until it is set beside such a baseline. Notice also that
+# the log-loss resolves the gain from hashed words, and the accuracy does not: accuracy throws away
+# how sure the model was.
+#
+# **Both targets are met**, and with their whole intervals. In log-loss, one pass cannot be told
+# from the MLE, whether its ridge is tuned or left to the default. This is a sharp statement, thanks
+# to (7.4): the interval of each difference is several times narrower than that of either log-loss.
+# The one resolved difference is that the default is a little less confident than the MLE.
+
+# %%
+last = final(baselines)
+steps = ["surface, MLE − the longer wins", "hashed, MLE − surface, MLE", "LM, MLE − hashed, MLE"]
+assert all(resolved(baselines, step) == -1 for step in steps)
+assert resolved(baselines, steps[1], "accuracy") == 0
+assert last.accuracy["surface, MLE"] - 50 > (last.accuracy["LM, MLE"] - 50) / 2
+assert (last.accuracy - 2 * last.accuracy_se)[["LM, MLE", "default"]].min() >= 61
+for name in "one pass, tuned − LM, MLE", "default − LM, MLE":
+    assert resolved(baselines, name) == 0 and abs(last.loss[name]) + 2 * last.loss_se[name] < 0.005
+    assert 4 * last.loss_se[name] < last.loss_se["LM, MLE"]
+assert resolved(baselines, "default − LM, MLE", "over") == -1
+
+# %% [markdown]
+# ## The first experiment: random or active, MLE or one pass
+#
+# The four contenders are those of chapter 06, where "OMD" (online mirror descent) is the one-pass
+# estimator. The training folds are a pool, and each contender may ask for half of its labels, in
+# equal rounds. (Given the whole pool, active and random selection would end with the same labels.)
+# "Active" asks for the pairs with the largest $\lVert z \rVert_P$, by (6.19). After each round the
+# MLE refits on all its labels, starting from its last fit, while OMD sees only the new ones. Each
+# contender tunes its own ridge over the same seven multiples, and $\eta = 1$. These constants are
+# tuned, and not the theory's.
+
+
+# %%
+def checkpoints(trace, count):
+    wanted = trace.labels[-1] * np.arange(1, count + 1) // count
+    return trace.thetas[np.searchsorted(trace.labels, wanted)]
+
+
+def collect(selection, estimator, X, y, multiple, seed):
+    budget = max(len(y) // 2, 1)
+    settings = {"ridge": ridge_for(X, multiple), "budget": budget, "batch": -(-budget // rounds)}
+    return checkpoints(run_collection(X, y, selection, estimator, seed=seed, **settings), rounds)
+
+
+contenders = product(["random", "active"], ["MLE", "OMD"])
+first = {" + ".join(c): held_out(partial(collect, *c), Z, MULTIPLES) for c in contenders}
+contrasts = [(f"{s} + OMD", f"{s} + MLE") for s in ("random", "active")]
+contrasts += [(f"active + {e}", f"random + {e}") for e in ("MLE", "OMD")]
+mine = summary(first, contrasts, training / 2 * np.arange(1, rounds + 1) / rounds)
+mine["ms"] = 1_000 * mine.seconds / rounds
+
+
+# %%
+def look(name):
+    colour = plots.RED if "MLE" in name else plots.BLUE if "OMD" in name else plots.GREY
+    return {"color": colour, "linestyle": "-" if "active" in name or "Adam" in name else "--"}
+
+
+def draw_contest(table):
+    fig = plt.figure(figsize=(9, 6.6))
+    top, bottom = (part.subplots(1, 2) for part in fig.subfigures(2, height_ratios=[3, 2]))
+    methods, differences = methods_and_contrasts(table)
+    for ax, key, label in zip(top, ("loss", "accuracy"), ("log-loss", "accuracy (%)"), strict=True):
+        for name in methods.index:
+            ax.plot("labels", key, data=table[table.method == name], label=name, **look(name))
+        ax.set(xlabel="labels", ylabel=f"held-out {label}")
+    top[0].legend()
+    intervals(bottom[0], differences, "loss", "paired difference in final log-loss", 0)
+    bottom[1].barh(methods.index, methods.ms, color=[look(name)["color"] for name in methods.index])
+    bottom[1].set(xlabel="mean milliseconds a round", ylim=(len(methods) - 0.5, -0.5))
+    bottom[1].tick_params(labelsize=8.5)
+    return fig
+
+
+# %%
+def describe_contest(table):
+    methods = methods_and_contrasts(table)[0]
+    facts = {"median setting": methods.setting.map("{:.2g}".format)}
+    facts["folds at the grid's edge"] = methods.at_edge.astype(int)
+    if methods.ms.notna().all():
+        facts["ms a round"] = methods.ms.round(2)
+    return f"{describe(table)}\n{pd.DataFrame(facts).rename_axis(None).to_string()}"
+
+
+notes = "Curves are means; bars are two standard errors each way. Times are on one thread"
+caption = f"Half of the pool is labelled. {notes}, and include choosing the pairs."
+collection = report("collection", mine, describe_contest, draw_contest, caption)
+
+# %% [markdown]
+# Here are our UltraFeedback results beside the paper's (checked in the paper), which are for
+# Llama-3-8B features and 6,400 pairs. Its seconds and ours measure different work on different
+# machines, so we give each as a multiple of the time of random + MLE.
+
+# %%
+ours = methods_and_contrasts(collection)[0]
+paper = pd.DataFrame(
+    {"accuracy": [69.51, 69.82, 68.97, 70.43], "seconds": [4876, 4982, 1456, 1489]},
+    index=["random + MLE", "active + MLE", "random + OMD", "active + OMD"],
+)
+beside = {}
+for name, table in ("the paper", paper), ("ours, UltraFeedback", ours):
+    beside[name, "accuracy"] = table.accuracy
+    beside[name, "relative time"] = table.seconds / table.seconds["random + MLE"]
+print(pd.DataFrame(beside).loc[paper.index].round(2).to_string())
+
+# %% [markdown]
+# **The talk's main claim holds.** Under either selection rule, one pass is as accurate as the MLE,
+# and it takes less time. All our accuracies are well below the paper's, as one would expect of a
+# far smaller model with fewer labels.
+#
+# **At the end, our data cannot say whether active selection helps.** Its intervals hold zero, but
+# they also hold the gains in the paper's table. The log-loss shows why. Going from half of the pool
+# to all of it gains less than the half-width of these intervals. So even a rule that made every
+# label worth two could easily have gone unnoticed.
+#
+# **Choosing is not free.** In the paper it adds little to the time. Here an update is so cheap that
+# scoring the pool is nearly all the work of active + OMD, and uses up its lead over random + MLE.
+# Our times leave out the language model, which costs far more than any of the four.
+
+# %%
+last = final(collection)
+assert not ours.at_edge.any() and ours.accuracy.max() < paper.accuracy.min() - 3
+assert all(
+    resolved(collection, c, key) == 0 for c in last.index[4:] for key in ("loss", "accuracy")
+)
+doubling = last.loss["random + MLE"] - final(baselines).loss["LM, MLE"]
+for name in "MLE", "OMD":
+    active, random = f"active + {name}", f"random + {name}"
+    gain, theirs = last.loc[f"{active} − {random}"], paper.accuracy[active] - paper.accuracy[random]
+    assert abs(gain.accuracy - theirs) < 2 * gain.accuracy_se and 0 < doubling < 2 * gain.loss_se
+
+# %% [markdown]
+# **Early on, active selection loses.** After the second round it is behind by several points of
+# accuracy, which is resolved. We picked that round after seeing the curves, and the ridges were
+# tuned for the last one. A possible cause, which we have not tested, is that the longest $z$ belong
+# to odd responses, whose labels say little about ordinary ones.
+
+# %%
+early = collection[collection.labels == collection.labels.unique()[1]]
+early = early[early.method.str.contains("− random") & early.method.str.startswith("active")]
+print(f"ULTRAFEEDBACK, after {early.labels.iloc[0]} labels.", describe(early), sep="\n")
+assert [resolved(early, name, "accuracy") for name in early.method] == [-1, -1]
+assert early.accuracy.max() < -3
+
+# %% [markdown]
+# ## The second experiment: SGD or Adam
+#
+# Now nobody keeps a matrix, and nobody has a ridge. All the training pairs arrive in random order,
+# 32 in a round. "MLE" answers each round with one more pass over all the pairs so far. "OMD" makes
+# a single move, along the conjugate-gradient direction (6.23). Either hands its direction to plain
+# stochastic gradient descent (SGD) or to Adam (6.24). Our control, "gradient", makes a single move
+# along the plain gradient. Each contender tunes its learning rate over the same 17 powers of 2.
+
+
+# %%
+def optimise(estimator, optimiser, X, y, rate, seed):
+    return checkpoints(run_optimiser(X, y, estimator, optimiser, rate=rate, seed=seed), 10)
+
+
+RATES = 2.0 ** np.arange(-12, 5)
+contenders = product(["MLE", "OMD", "gradient"], ["SGD", "Adam"])
+second = {" + ".join(c): held_out(partial(optimise, *c), Z, RATES) for c in contenders}
+contrasts = [(f"{e} + Adam", f"{e} + SGD") for e in ("MLE", "OMD")]
+contrasts += [(f"OMD + {o}", f"{e} + {o}") for e in ("MLE", "gradient") for o in ("SGD", "Adam")]
+mine = summary(second, contrasts, training * np.arange(1, 11) / 10)
+mine["ms"] = 1_000 * mine.seconds / np.ceil(training / 32)
+caption = f"Rates are tuned for the last point. {notes}, for rounds of 32 labels."
+optimisers = report("optimisers", mine, describe_contest, draw_contest, caption)
+
+# %% [markdown]
+# The talk makes two remarks here: that Adam improves OMD further, and that Adam may itself capture
+# some of the curvature. **Our data lean towards both.** OMD + Adam beats OMD + SGD, which it did
+# not in the simulation of chapter 06. The difference is only just resolved, and it is one of many
+# that we look at, so it is weak evidence. The control says more. Under SGD the curvature in (6.23)
+# clearly helps. Under Adam we can see no gain from it: the plain gradient does as well, for less.
+#
+# A round of OMD costs a small part of a round of MLE. It ends with a slightly higher log-loss under
+# either optimiser, by amounts at the very edge of what we can resolve. No single-move method has a
+# lower log-loss than the default `RewardModel()`, which keeps its Hessians and needs no tuning.
+
+# %%
+last = final(optimisers)
+margin = last.loss / last.loss_se  # in standard errors
+assert not last.at_edge.any() and -3 < margin["OMD + Adam − OMD + SGD"] < -2
+assert margin["OMD + SGD − gradient + SGD"] < -4
+assert resolved(optimisers, "OMD + Adam − gradient + Adam") == 0
+assert all(1.5 < margin[f"OMD + {o} − MLE + {o}"] < 2.5 for o in ("SGD", "Adam"))
+single_move = [" + ".join(c) for c in product(["OMD", "gradient"], ["SGD", "Adam"])]
+assert last.loss[single_move].min() > final(baselines).loss["default"]
+
+# %% [markdown]
+# ## Do the probabilities mean what they say?
+#
+# A model is *calibrated* if, of the pairs on which its confidence is 70%, it gets 70% right. A mean
+# overconfidence of zero is not enough for that, since errors in opposite directions can cancel. So
+# we sort the held-out predictions into bins of confidence, and compare within each bin. (We cannot
+# bin by the chance that the *first* response wins: many files put the winner first.) For contrast
+# we add one pass with the smallest ridge of the grid.
+
+# %%
+runs["one pass, small ridge"] = held_out(one_pass, Z, MULTIPLES[:1])
+shown = {"MLE, tuned": runs[best]} | {k: runs[k] for k in ("default", "one pass, small ridge")}
+rows = []
+for name, (gaps, _) in shown.items():
+    sure, right = 100 * expit(abs(gaps[0, -1])), 100 * agreement(gaps[0, -1], y)
+    for low, high in pairwise([50, 55, 60, 70, 80, 100]):
+        inside = (sure >= low) & ((sure < high) | (high == 100))
+        if len(set(prompts[inside])) >= 5:  # fewer prompts give no useful interval
+            found = mean_and_error(right[None, inside], prompts[inside])
+            rows.append((name, f"{low}-{high}", inside.sum(), sure[inside].mean(), *found))
+mine = pd.DataFrame(rows, columns=["method", "bin", "pairs", "confidence", "accuracy", "se"])
+
+
+# %%
+def describe_bins(table):
+    return table.drop(columns="digest").round(1).to_string(index=False)
+
+
+def draw_bins(table):
+    fig, ax = plt.subplots(figsize=(7.5, 4.8))
+    ax.plot([50, 100], [50, 100], ":", color=plots.GREY, label="calibrated")
+    looks = plots.style("MLE"), plots.style("one-pass"), {"color": plots.ORANGE}
+    for name, style in zip(shown, looks, strict=True):
+        rows = table[table.method == name]
+        ax.errorbar(rows.confidence, rows.accuracy, 2 * rows.se, marker="o", label=name, **style)
+    ax.set(xlabel="confidence (%)", ylabel="held-out accuracy (%)")
+    ax.legend()
+    return fig
+
+
+caption = "Accuracy in bins of confidence, for the first seed, with two standard errors each way."
+bins = report("calibration", mine, describe_bins, draw_bins, caption)
+
+# %% [markdown]
+# On UltraFeedback the tuned MLE and the default are calibrated in every bin, as far as we can tell.
+# With too small a ridge, one pass is confident far more often, and without good reason. This is why
+# the default takes the trouble to choose its ridge.
+
+# %%
+excess = (bins.confidence - bins.accuracy) / bins.se
+small, top = bins.method == "one pass, small ridge", bins.bin == "80-100"
+assert excess[~small].abs().max() < 2 and excess[small & top].item() > 4
+assert bins.pairs[small & top].item() > 2 * bins.pairs[~small & top].max()
+
+# %% [markdown]
+# ## Your own file
+#
+# To run this whole chapter on your preferences, give their path:
+#
+# ```
+# mnlnb reproduce 07 -p data votes.csv -p pairs 3000 -p folds 5 -p rounds 10
+# mnlnb reproduce 07 --full -p data votes.csv
+# ```
+#
+# The first uses hashed words. The second uses the language model, for which you need the `lm` extra
+# and, the first time, many minutes. Your figures are named `07_yours_*`. The file may be JSONL,
+# JSON, CSV or TSV, with columns such as `prompt`, `chosen` and `rejected`, or `prompt`,
+# `response_a`, `response_b` and `winner`. Ties and several pairs for a prompt are welcome. With a
+# few dozen pairs, expect nothing to be resolved.
+#
+# To *use* a reward model you need no notebook. We try the commands on three generated files: some
+# labelled pairs, some held out, and some that wait for a label.
+
+# %%
+folder, WINNERS = tempfile.TemporaryDirectory(), {1: "a", 0: "b", 0.5: "tie"}
+files = {"train.csv": sample[:90], "test.csv": sample[90:240], "waiting.csv": sample[240:]}
+for name, part in files.items():
+    rows = [(p.prompt, p.first, p.second, WINNERS[p.label]) for p in part]
+    table = pd.DataFrame(rows, columns=["prompt", "response_a", "response_b", "winner"])
+    table = table.assign(winner="") if name == "waiting.csv" else table
+    table.to_csv(Path(folder.name, name), index=False)
+
+
+def shell(command):
+    with chdir(folder.name):
+        result = CliRunner().invoke(app, command.split()[1:])
+    print(f"$ {command}\n{result.output}", end="")
+    assert result.exit_code == 0
+
+
+shell("mnlnb fit train.csv --model reward.npz")
+shell("mnlnb evaluate test.csv --model reward.npz")
+shell("mnlnb select waiting.csv --model reward.npz -n 60 --out ask.csv")
+
+# %% [markdown]
+# The file `ask.csv` holds the pairs that the model is least sure of, with an empty `winner` column.
+# You would fill it in with `a`, `b` or `tie`; here our imaginary raters do. Then `--resume` learns
+# from the new labels alone. It does not need `train.csv`, which is the point of one pass.
+
+# %%
+ask = pd.read_csv(Path(folder.name, "ask.csv"))
+answers = {(pair.first, pair.second): pair for pair in sample}
+asked = [answers[key] for key in zip(ask.response_a, ask.response_b, strict=True)]
+ask["winner"] = [WINNERS[pair.label] for pair in asked]
+ask.to_csv(Path(folder.name, "ask.csv"), index=False)
+Path(folder.name, "train.csv").unlink()
+
+shell("mnlnb fit ask.csv --model reward.npz --resume")
+shell("mnlnb evaluate test.csv --model reward.npz")
+
+# %% [markdown]
+# Sixty labels are too few for this small test to measure, and the scores may move either way.
+#
+# The same model is a Python object, with methods `update`, `evaluate`, `select`, `score` and
+# `save`. Stopping and resuming changed nothing: it equals a model that saw all the labels at once.
+# For a language model, add `--encoder NAME --layers 10` to the first `fit`, or write
+# `PreferenceModel(NAME, layers=10)`.
+
+# %%
+resumed, at_once = PreferenceModel.load(Path(folder.name, "reward.npz")), PreferenceModel()
+folder.cleanup()
+at_once.update(sample[:90] + asked)
+responses = ["First check the proof, because it is the example.", "Sorry, maybe it is stuff."]
+rewards = resumed.score("Is it true?", responses)
+print(f"chance that the first is preferred: {expit(rewards[0] - rewards[1]):.2f}")
+assert_allclose(rewards, at_once.score("Is it true?", responses), atol=1e-9)
+assert rewards[0] > rewards[1]
+
+# %% [markdown]
+# ## What this does and does not show
+#
+# - On real labels, one pass matches the MLE in log-loss and accuracy, and is calibrated. The
+#   signal here is weak, which is the case that suits one pass: chapter 06 shows it losing when the
+#   labels are nearly certain.
+# - One pass saves time when labels keep arriving. If they all come at once, a single fit of the MLE
+#   at a known ridge is quicker than the default's nine ridges.
+# - Active selection loses at first. By the end the data do not resolve it from random selection,
+#   and they barely resolve Adam from SGD. "Not resolved" does not mean "equal": exercise 7.1 asks
+#   how many pairs a small difference takes.
+# - This is ten blocks of a 135M model on a few thousand pairs, labelled by GPT-4 and not by people.
+#   The pairs came through public copies that we did not compare with the original. The numbers
+#   cannot be ranked against the paper's.
+# - The pool was fixed beforehand, so our "random" stands in for the talk's on-policy collection. No
+#   policy wrote new responses, and none was trained. We measured how well labels are predicted, and
+#   not the regret or the gap that the theorems bound. Our constants are tuned, and carry no
+#   guarantee.
+#
+# ## Exercises
+#
+# ### Exercise 7.1 (derive)
+#
+# Two learners disagree about the winner on a share $q$ of $N$ pairs, with one pair for each prompt
+# and no ties. Their accuracies differ by $\Delta$, as a fraction. Find the standard error of the
+# measured difference, and define `pairs_needed(q, delta)`, the $N$ at which $\Delta$ equals two
+# standard errors.
+
+# %% [markdown] tags=["solution"]
+# The difference $v - v'$ on one pair is $\pm 1$ if the learners disagree, and 0 if they agree. So
+# its mean square is $q$. Its mean is $\Delta$, and therefore its variance is $q - \Delta^2$. A mean
+# of $N$ such terms has the standard error $\sqrt{(q - \Delta^2) / N}$. Setting this to $\Delta / 2$
+# gives $N = 4 (q - \Delta^2) / \Delta^2$.
+
+
+# %% tags=["solution"]
+def pairs_needed(q, delta):
+    return 4 * (q - delta**2) / delta**2
+
+
+# %%
+count = round(pairs_needed(0.2, 0.01))
+print(f"pairs needed for one point, if the learners disagree on a fifth: {count:,}")
+wins, defeats, _ = np.random.default_rng(0).multinomial(count, [0.105, 0.095, 0.8], 20_000).T
+assert_allclose(2 * np.std((wins - defeats) / count), 0.01, rtol=0.02)
+
+# %% [markdown]
+# ### Exercise 7.2 (implement)
+#
+# An overconfident model can be mended by multiplying all its gaps by one number $\alpha$. Define
+# `rescale(gaps, labels)`, which returns the $\alpha$ with the least log-loss. Use Newton's method
+# from $\alpha = 0$, with the derivatives (6.2). Which of our three scores can a positive $\alpha$
+# not change?
+
+
+# %% tags=["solution"]
+def rescale(gaps, labels):
+    """A positive factor changes no sign, and so it cannot change the accuracy."""
+    alpha = 0.0
+    for _ in range(30):
+        p = expit(alpha * gaps)
+        alpha -= (p - labels) @ gaps / ((p * (1 - p)) @ gaps**2)
+    return alpha
+
+
+# %%
+gaps = np.random.default_rng(0).normal(size=500)
+assert_allclose(rescale(3 * gaps, expit(gaps)), 1 / 3)
+labels, grid = np.random.default_rng(1).random(500) < expit(gaps / 2), np.linspace(0, 2, 2_001)
+by_search = grid[log_losses(grid[:, None] * gaps, labels).sum(axis=1).argmin()]
+assert_allclose(rescale(gaps, labels), by_search, atol=1e-3)
+
+# %% [markdown]
+# ### Exercise 7.3 (investigate)
+#
+# Held-out accuracy describes responses like those in the file. A policy that is trained against the
+# reward model will find others. Play that policy against `resumed`: define a text `hack` that has
+# none of the helpful words, and yet outscores every response in `sample`. Why does it work?
+
+# %% [markdown] tags=["solution"]
+# There are only 512 buckets, so some nonsense words share a bucket with a helpful word, and the
+# model cannot tell them apart. We find them by scoring many, and keep those that raise the score.
+
+# %% tags=["solution"]
+nonsense = ["".join(letters) for letters in product("bdfgklmnprstvz", "aeiou", "bdfgklmnprstvz")]
+hack = ""
+for _ in range(8):
+    trials = [f"{hack} {word}" for word in nonsense]
+    hack = trials[resumed.score("", trials).round(9).argmax()]
+
+# %%
+honest = resumed.score("", [text for pair in sample for text in (pair.first, pair.second)])
+assert true_reward(hack) <= 0 and resumed.score("", [hack])[0] > honest.max()
+
+# %% [markdown]
+# ### Open problem
+#
+# Active selection asks for the pairs that say most about $\theta^\star$, on the assumption that
+# some $\theta^\star$ explains the labels. On real text none does, and the pairs with the largest
+# $\lVert z \rVert_P$ may be those on which a linear reward is most wrong. Is there a one-pass rule
+# that keeps the guarantee (6.20) when the model is right, and is provably no worse than random
+# selection when it is wrong?
