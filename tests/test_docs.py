@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in text(p)], ids=lambda p: p.name)
+def test_the_python_examples_run(page, monkeypatch, capsys):
+    matplotlib.use("agg")
+    monkeypatch.chdir(ROOT)
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text(page))), {})
+    assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_linked_files_and_tests_exist(page):
+    for label, target in re.findall(r"\[([^]]*)\]\((?!http|#)([^)#]+)", text(page)):
+        assert (page.parent / target).exists()
+        if label.startswith("`test_"):
+            assert f"def {label.strip('`')}(" in text(page.parent / target)
