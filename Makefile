@@ -36,9 +36,12 @@ notebooks: $(READY)
 	$(BIN)/mnlnb reproduce $(CHAPTERS) --out build/quick
 	cp build/quick/*.ipynb notebooks/
 
+# Chapter 07's figures need outside data: see notebooks/results/README.md.
+SIMULATED := $(filter-out notebooks/07_%,$(wildcard notebooks/[0-9]*.py))
+
 figures: $(READY)
 	rm -rf build/full
-	$(BIN)/mnlnb reproduce $(CHAPTERS) --full --out build/full
+	$(BIN)/mnlnb reproduce $(or $(CHAPTERS),$(sort $(SIMULATED))) --full --out build/full
 	cp build/full/figures/* figures/
 
 benchmark: $(READY)  ## rewrites benchmarks/results/, which the chapters read

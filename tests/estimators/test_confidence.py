@@ -59,3 +59,7 @@ def test_the_local_maximum_is_feasible_and_reaches_the_grids(seed):
     on_grid = max(probabilities(t, data.features[0]) @ values for t in GRID[region.contains(GRID)])
     assert region.contains(theta)
     assert on_grid - 1e-6 <= best <= on_grid + 0.05
+
+
+def test_the_kappa_sets_centre_stays_in_the_ball_where_kappa_bounds_the_curvature():
+    assert_allclose(KappaSet(Likelihood.from_counts([[[0], [1]]], [[0, 999]]), 2).centre, [2])
