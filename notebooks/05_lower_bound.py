@@ -8,9 +8,9 @@
 # A lower bound answers by building problems that look so much alike that $K$ episodes cannot tell
 # them apart, and yet call for different actions. We build two such families. The first is our own,
 # and gives the rate $dH\sqrt{K}$ of the talk's Theorem 3. The second, due to Park, Kwon and Lee,
-# gives $dH^{3/2}\sqrt{K}$. You need regret and backward induction from the introduction, and the
-# agent `OnePassUCB` from the chapter on optimistic Q-values. We use one fact from information
-# theory without proof, Pinsker's inequality.
+# gives $dH^{3/2}\sqrt{K}$. You need regret and backward induction from chapter 00, and the agent
+# `OnePassUCB` from chapter 04. We use one fact from information theory without proof, Pinsker's
+# inequality.
 
 # %% tags=["parameters"]
 episodes = 1_000  # the largest K; full: 10_000
@@ -495,7 +495,8 @@ for size, value, bound in ((4, 6, 1_000), 2.0736, 48.87), ((4, 12, 10_000), 4.28
 # %% [markdown]
 # **Could (5.15) be negative?** It cannot. Put $r = Hp^\star$, so that $g = (r - 1)/H$. The
 # derivative of the logit of $p$ is $1/(p(1-p))$, and $\log r \le (r - 1)/\sqrt{r}$ for $r \ge 1$.
-# Using these, and then $K/n^2 = 1/(32Hg^2)$ from (5.11), we find
+# We bound $1 - p$ below by $1 - p^\star$, and what is left integrates to $\log r$. Using these, and
+# then $K/n^2 = 1/(32Hg^2)$ from (5.11), we find
 #
 # $$
 # \Delta = \int_{1/H}^{p^\star} \frac{dp}{p(1-p)} \le \frac{r - 1}{\sqrt{r}\,(1 - p^\star)}, \qquad
@@ -509,7 +510,8 @@ for size, value, bound in ((4, 6, 1_000), 2.0736, 48.87), ((4, 12, 10_000), 4.28
 # $p^\star \le 2/H$. Then $e^\Delta = r(1 - 1/H)/(1 - p^\star) \le 4$. The slope of
 # $\log\dot\sigma$ is at most 1, and $g \le \Delta\,\dot\sigma(b + \Delta)$ by the mean value
 # theorem, so $\Delta\,\dot\sigma(b - \Delta) \ge e^{-2\Delta} g \ge g/16$. Written out, $W$ has
-# $H(H-1)/2 \ge H^2/3$ terms, and each is at least $(1 - 2/H)^{H-2} \ge e^{-2}$. Together,
+# $H(H-1)/2 \ge H^2/3$ terms. Each is a power of $1 - p^\star$ with an exponent of at most $H - 2$,
+# and so is at least $(1 - 2/H)^{H-2} \ge e^{-2}$. Together,
 #
 # $$
 # \text{average regret} \ge K \cdot \frac{g}{16} \cdot \frac34 \cdot \frac{H^2}{3e^2}
@@ -741,7 +743,7 @@ fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=6)
 caption = (
     f"Every agent lies above the bound and grows like it. Where fixed, d = 4, H = 6 and K = "
     f"{base['episodes']}. Means of {seeds} sign patterns, in bands of two standard errors. "
-    "The theory agent's line lies under that of uniform play."
+    "The theory agent's line is hidden by that of uniform play."
 )
 show(fig, "05_regret_against_bounds", caption, data)
 

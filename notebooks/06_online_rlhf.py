@@ -249,9 +249,10 @@ assert_allclose(P @ general.hessian, np.eye(dim), atol=1e-9)
 # g = z_t^\top\theta + G_t^\top \alpha. \tag{6.8}
 # $$
 #
-# So (6.7) adds $m c$ to $\alpha$ and $s \, c c^\top$ to $C$, which keeps the claim true. The loop
-# never touches anything of size $d$, and $P$ changes once a block, by a fast matrix product. This
-# form has no projection; when a bound is given and binds, the library goes row by row.
+# So (6.7) adds $m c$ to $\alpha$ and $s \, c c^\top$ to $C$, which keeps the claim true. Once $G$
+# and $Z\theta$ are formed, the loop touches nothing of size $d$, and $P$ changes once a block, by a
+# fast matrix product. This form has no projection; when a bound is given and binds, the library
+# goes row by row.
 
 # %%
 W = (np.eye(dim) / 0.5) @ data.Z[:20].T
@@ -373,7 +374,9 @@ show(fig, "06_ridge", f"After {episodes:,} labels, with d = {dim} and step 1. {b
 # \tag{6.10}
 # $$
 #
-# With them, and with the projection, the talk states that with probability at least $1 - \delta$
+# Let $T$ be the number of labels in a run, and $\delta$ a chance of failure that we accept. With
+# these constants and the projection, the talk states that with probability at least $1 - \delta$
+# the error stays within a *radius* $\beta$:
 #
 # $$
 # \lVert \theta^\star - \theta_t \rVert_{\mathcal{H}_t} \le \beta
@@ -440,6 +443,7 @@ if enough_data:
 # slopes would be nearly zero. So $\mathcal{H}$ overstates what we know, and the later steps are too
 # small. The theory's constants lose at both signals, since their ridge holds the estimate near 0.
 # A spike in a tuned curve marks a small ridge that suited the tuning seeds and threw a new run off.
+# Two standard errors can then exceed the mean, and the band drops off the logarithmic axis.
 
 # %%
 data = Stream(0, 1_000, signal=15.0)
@@ -622,10 +626,14 @@ show(fig, "06_policies", caption, policies)
 # $$
 #
 # So $\lVert z \rVert_{P_t}$ measures our uncertainty about a reward gap. The second is that we
-# cannot keep asking uncertain questions. With $q_t = \lVert z_t \rVert_{P_t}^2$ and the slope
-# $\dot\sigma_t \ge \kappa$ that (6.7) uses, label $t$ multiplies $\det \mathcal{H}$ by
-# $1 + \dot\sigma_t q_t$. If $\lVert \phi \rVert \le 1 \le \lambda$, then $\dot\sigma_t q_t \le 1$,
-# and so $\kappa q_t \le \dot\sigma_t q_t \le 2 \log(1 + \dot\sigma_t q_t)$. The logarithms sum to
+# cannot keep asking uncertain questions. Let $q_t = \lVert z_t \rVert_{P_t}^2$, and let
+# $\dot\sigma_t$ be the slope at the new estimate. The projection keeps that estimate in the ball,
+# so $\dot\sigma_t \ge \kappa$ by (6.3). Now
+# $\mathcal{H}_{t+1} = \mathcal{H}_t (I + \dot\sigma_t u z_t^\top)$ with $u = P_t z_t$. The bracket
+# stretches $u$ by $1 + \dot\sigma_t q_t$ and fixes every vector orthogonal to $z_t$, so label $t$
+# multiplies $\det \mathcal{H}$ by that number. If $\lVert \phi \rVert \le 1 \le \lambda$, then
+# $q_t \le 4$ and $\dot\sigma_t q_t \le 1$, and so
+# $\kappa q_t \le \dot\sigma_t q_t \le 2 \log(1 + \dot\sigma_t q_t)$. The logarithms sum to
 # $\log \det(\mathcal{H}_{T+1} / \lambda)$. A determinant is at most the mean eigenvalue to the
 # power $d$, and each label adds at most 1 to the trace. By Cauchy-Schwarz again,
 #
@@ -636,7 +644,7 @@ show(fig, "06_policies", caption, policies)
 #
 # As $\beta$ is of order $\sqrt d$, any regret that is at most a multiple of
 # $\beta \sum_t \lVert z_t \rVert_{P_t}$ is $\tilde O(d \sqrt{T / \kappa})$, where the tilde hides
-# logarithms. The four short proofs below are derived here.
+# logarithms. The four short proofs below are derived here, and each assumes (6.11).
 #
 # ### On-policy: answer the user, optimistically
 #
@@ -713,7 +721,9 @@ assert share["alternation"] > 0.9 and share["a bonus for each prompt"] < 0.5
 # Second, the transcript draws *both* responses from $\pi_t$. But $\pi_t$ is deterministic, so
 # $a = a'$ and $z = 0$, and nothing is ever learned. Take one prompt, the features $(1, 0)$ and
 # $(0, \frac12)$, and $\theta^\star = (0, 1)$. At $\theta = 0$ the first response has the larger
-# bonus in either norm. It is compared with itself for ever, and the regret is $T/2$.
+# bonus in either norm. It is compared with itself for ever, and the regret is $T/2$. The repaired
+# rule measures the features from the reference's mean, by (6.14), and draws $a'$ from the
+# reference.
 
 # %%
 trap = World(0)
@@ -850,9 +860,10 @@ def pessimistic(phi, theta, P, radius):
 
 # %% [markdown]
 # Here is a case to check by hand. Two responses $(1, 0)$ and $(0, 1)$ both look good under
-# $\theta = (1, 1)$, and their errors are independent: $P = I$. With $\beta = 1.2$, each alone is
-# worth $1 - 1.2$, which is less than the reference. An even mixture is worth $1 - 1.2 / \sqrt2$,
-# which is more. So no greedy policy, for any $\vartheta$, solves (6.21).
+# $\theta = (1, 1)$, and their errors are independent: $P = I$. A third, $(-1, -1)$, makes the mean
+# zero, so the reference is worth 0. With $\beta = 1.2$, each of the two alone is worth $1 - 1.2$,
+# which is less than the reference. An even mixture is worth $1 - 1.2 / \sqrt2$, which is more. So
+# no greedy policy, for any $\vartheta$, solves (6.21).
 
 # %%
 phi = np.array([[[1.0, 0.0], [0.0, 1.0], [-1.0, -1.0]]])
@@ -866,25 +877,31 @@ assert_allclose(policy[0], [0.5, 0.5, 0], atol=1e-4)
 # Three of the rules have a radius $\beta$. The talk gives only its order, so we **tune** it, on the
 # same grid for each, which voids the guarantees. "Greedy" is the same rule with $\beta = 0$. The
 # passive rule is given random pairs, and we also run it with $\beta = B = 4$, the least radius for
-# which (6.11) is true before the first label. Each function below returns its measure at the
+# which (6.11) is true before the first label. With $\eta = \lambda = 1$ it does not stay true, as
+# the next cell shows. So we draw the bound $2 \beta \lVert \Phi(\pi^\star) \rVert_P$ at this radius
+# for scale, and not as a guarantee. Each function after that cell returns its measure at the
 # checkpoints.
+
+# %%
+world = World(1)
+states = loop(world, random_pair, 500, 1)
+reach = max(length(world.truth - theta, inv(P)) for theta, P, *_ in states)
+print(f"in one world, the left side of (6.11) reaches {reach:.1f}")
+assert reach > 4.1
 
 
 # %%
 def on_policy_regret(world, seed, radius):
-    rewards, rounds = (
-        world.phi @ world.truth,
-        loop(world, partial(on_policy, radius), episodes, seed),
-    )
+    rewards = world.phi @ world.truth
+    rounds = loop(world, partial(on_policy, radius), episodes, seed)
     served = rewards[np.arange(len(rewards)), [choices for *_, choices in rounds]]
     return (rewards.max(axis=1) - served).mean(axis=1).cumsum()[marks - 1]
 
 
 def deployment_regret(world, seed, radius):
     r, rounds = world.phi @ world.truth, loop(world, partial(deployment, radius), episodes, seed)
-    return np.cumsum([r[x].max() - (r[x, a] + r[x, b]) / 2 for _, _, x, a, b, _ in rounds])[
-        marks - 1
-    ]
+    regret = [r[x].max() - (r[x, a] + r[x, b]) / 2 for _, _, x, a, b, _ in rounds]
+    return np.cumsum(regret)[marks - 1]
 
 
 def greedy_gap(world, seed, rule, averaged):
@@ -929,7 +946,7 @@ plan = {
     ("active", "random, mean estimate"): partial(greedy_gap, rule=random_pair, averaged=True),
     ("passive", "pessimistic, tuned"): tuned(passive_gap, at=[episodes]),
     ("passive", "pessimistic, radius 4"): partial(passive_gap, radius=4),
-    ("passive", "its proved bound"): partial(passive_bound, radius=4),
+    ("passive", "bound at radius 4"): partial(passive_bound, radius=4),
     ("passive", "greedy"): partial(greedy_gap, rule=random_pair, averaged=False),
 }
 
@@ -953,7 +970,7 @@ end, power = summary["at the end"], summary["power of T"]
 kappa = slope(2 * norm(World(0).truth))  # (6.3)
 looks = {name: {"color": plots.BLUE} for _, name in plan if name != "greedy"}
 looks["active, last estimate"] = looks["pessimistic, radius 4"] = {"color": plots.SKY}
-looks["its proved bound"] = {"color": plots.GREEN, "linestyle": ":"}
+looks["bound at radius 4"] = {"color": plots.GREEN, "linestyle": ":"}
 looks["random, mean estimate"] = {"color": plots.GREY, "linestyle": "--"}
 fig, axes = plt.subplots(2, 2, figsize=(9, 6.8), sharex=True, sharey="row")
 for ax, (setting, rows) in zip(axes.flat, rules.groupby("setting", sort=False), strict=True):
@@ -973,7 +990,7 @@ if enough_data:
     assert power["on-policy"].max() < 0.5 and power["deployment", "optimistic, tuned"] < 0.5
     assert power["deployment", "greedy"] > 0.9
     assert power["active"].max() < -0.4 and power["passive", "pessimistic, tuned"] < -0.4
-    assert end["passive", "pessimistic, radius 4"] < end["passive", "its proved bound"]
+    assert end["passive", "pessimistic, radius 4"] < end["passive", "bound at radius 4"]
     assert end["active", "active, mean estimate"] > 0.7 * end["active", "random, mean estimate"]
     assert 0.5 < end["on-policy", "greedy"] / end["on-policy", "optimistic, tuned"] < 2
     assert end["passive", "pessimistic, tuned"] > 0.5 * end["passive", "greedy"]
@@ -1152,10 +1169,11 @@ show(fig, "06_optimisers", caption + f"Right: the committed benchmark, d = {cost
 
 # %% [markdown]
 # **We do not reproduce the talk's finding that Adam improves on SGD for OMD**, though the talk's
-# model is far larger and its data are real. The Hessian-vector direction does improve on the plain
-# gradient under SGD, and its cost does not grow. But it ends less accurate than refitting, and than
-# one pass with a stored Hessian. If $d^2$ numbers fit in memory, keep them. (Compare the curves at
-# their right ends: a rate tuned for the last round can be slow at first.)
+# model is far larger and its data are real. (On real data, chapter 07 leans the talk's way.) The
+# Hessian-vector direction does improve on the plain gradient under SGD, and its cost does not grow.
+# But it ends less accurate than refitting, and than one pass with a stored Hessian. If $d^2$
+# numbers fit in memory, keep them. (Compare the curves at their right ends: a rate tuned for the
+# last round can be slow at first.)
 
 # %%
 if enough_data:

@@ -81,10 +81,11 @@ enough_data = not data and encoder == "hashed" and pairs >= 600
 # $$
 #
 # The surface features are what one sees without reading: the log of the length and its square, the
-# logs of the numbers of lines and of list items, whether there is code, an apology or a final full
-# stop, and the share of words that are distinct. The weight $w$ is 1 for hashed words and 8 for a
-# language model. These features are our design, not the talk's. The two weights were chosen on 839
-# other pairs, from Argilla's version of UltraFeedback, which this chapter does not use.
+# logs of the numbers of lines and of list items, whether there is code, an apology or a closing
+# mark (. ! or ?), and the share of words that are distinct. Fixed shifts and scales make them all
+# of similar size. The weight $w$ is 1 for hashed words and 8 for a language model. These features
+# are our design, not the talk's. The two weights were chosen on 839 other pairs, from Argilla's
+# version of UltraFeedback, which this chapter does not use.
 #
 # ### Hashed words
 #
@@ -310,10 +311,10 @@ assert not lost[["ties", "same_text", "same_content"]].any(axis=None)
 # coin scores $\log 2 \approx 0.693$. The *accuracy* is $\frac12 + \mathrm{sign}(g) (y - \frac12)$,
 # so that a tie, or a prediction of exactly zero, is half right.
 #
-# **Split by prompt.** Pairs with one prompt may share a response. If one were used for training and
-# another for testing, we would be rewarding memory. So we deal the prompts into folds. Each fold in
-# turn is held out and predicted by a model trained on the rest, and every pair gets one prediction
-# for each seed.
+# **Split by prompt.** Pairs with the same prompt may share a response. If one were used for
+# training and another for testing, we would be rewarding memory. So we deal the prompts into folds.
+# Each fold in turn is held out and predicted by a model trained on the rest, and every pair gets
+# one prediction for each seed.
 #
 # **Tune inside the training folds.** A ridge or a learning rate that was chosen by its score on the
 # held-out fold would flatter itself. While fold $i$ is held out, we therefore hold out each other
@@ -358,14 +359,14 @@ def held_out(learn, X, grid):
 
 # %% [markdown]
 # **Give an interval.** Let $v_t$ be the score of pair $t$, averaged over the seeds, and $\bar v$
-# the mean over all $N$ pairs. Pairs with one prompt are not independent, but we may treat the $G$
-# prompts as independent. Add up the deviations within each prompt $x$, to get
+# the mean over all $N$ pairs. Pairs with the same prompt are not independent, but we may treat the
+# $G$ prompts as independent. Add up the deviations within each prompt $x$, to get
 # $D_x = \sum_{t \in x} (v_t - \bar v)$. The error of $\bar v$ is a sum of $G$ independent terms,
 # each close to $D_x / N$, and variances of independent terms add. The $R$ seeds add an error of
-# their own, which we estimate from the sample variance $s^2$ of their $R$ mean scores. So
+# their own, which we estimate from the sample variance $V$ of their $R$ mean scores. So
 #
 # $$
-# \mathrm{se}^2 = \frac{G}{G - 1} \sum_x \frac{D_x^2}{N^2} + \frac{s^2}{R}. \tag{7.3}
+# \mathrm{se}^2 = \frac{G}{G - 1} \sum_x \frac{D_x^2}{N^2} + \frac{V}{R}. \tag{7.3}
 # $$
 #
 # The first term is the usual clustered standard error (recalled), whose factor $G / (G - 1)$ makes
@@ -567,6 +568,8 @@ assert (last.accuracy - 2 * last.accuracy_se)[["LM, MLE", "default"]].min() >= 6
 for name in "one pass, tuned − LM, MLE", "default − LM, MLE":
     assert resolved(baselines, name) == 0 and abs(last.loss[name]) + 2 * last.loss_se[name] < 0.005
     assert 4 * last.loss_se[name] < last.loss_se["LM, MLE"]
+    assert resolved(baselines, name, "accuracy") == 0
+assert resolved(baselines, "one pass, tuned − LM, MLE", "over") == 0
 assert resolved(baselines, "default − LM, MLE", "over") == -1
 
 # %% [markdown]
@@ -746,7 +749,8 @@ assert last.loss[single_move].min() > final(baselines).loss["default"]
 # overconfidence of zero is not enough for that, since errors in opposite directions can cancel. So
 # we sort the held-out predictions into bins of confidence, and compare within each bin. (We cannot
 # bin by the chance that the *first* response wins: many files put the winner first.) For contrast
-# we add one pass with the smallest ridge of the grid.
+# we add one pass with the smallest ridge of the grid. That shows the effect of the ridge, and is no
+# comparison with the MLE, whose ridge is tuned.
 
 # %%
 runs["one pass, small ridge"] = held_out(one_pass, Z, MULTIPLES[:1])
