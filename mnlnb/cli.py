@@ -26,6 +26,8 @@ def plain_errors() -> Iterator[None]:
     """Report bad input or a file that cannot be used in one line, with exit status 2."""
     try:
         yield
+    except BrokenPipeError:  # as from `| head`; Typer ends quietly
+        raise
     except (ValueError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2) from None

@@ -14,17 +14,30 @@ from mnlnb.preferences.model import PreferenceModel, nothing_labelled
 from mnlnb.preferences.reader import Preferences
 from mnlnb.preferences.tables import Row, write_rows
 
+FORMATS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".json": None}  # and their delimiters
+
 
 def _report(skipped: Mapping[str, int]) -> None:
     for reason, count in skipped.items():
         print(f"skipped {count}: {reason}", file=sys.stderr)
 
 
-def _refuse_existing(path: Path | None, advice: str) -> None:
-    if path is not None and path.exists():
+def _refuse_existing(path: Path, advice: str) -> None:
+    if path.exists():
         raise ValueError(f"{path} already exists; {advice}")
-    if path is not None and not path.parent.is_dir():
+    if not path.parent.is_dir():
         raise ValueError(f"there is no folder {path.parent}")
+
+
+def _kind(out: Path) -> str:
+    return Path(out.name.lower().removesuffix(".gz")).suffix
+
+
+def _check_out(out: Path | None) -> None:
+    if out is not None:
+        _refuse_existing(out, "it may hold labels, so choose another path")
+        if _kind(out) not in FORMATS:
+            raise ValueError(f"--out must end in one of {', '.join(FORMATS)}, with or without .gz")
 
 
 def fit(records: Preferences, path: Path, resume: bool, settings: dict[str, Any]) -> None:
@@ -77,10 +90,12 @@ def evaluate(records: Preferences, path: Path, as_json: bool) -> None:
 
 
 def rank(records: Preferences, path: Path, out: Path | None) -> None:
-    _refuse_existing(out, "choose another path")
+    _check_out(out)
     model, found = PreferenceModel.load(path), dict[tuple[str, str], Row]()
     for prompt, responses, extras in records.candidates():
         for response in responses:
+            if (prompt, response) in found:
+                records.skipped["a response repeated for its prompt"] += 1
             found.setdefault((prompt, response), {k: v for k, v in extras.items() if is_id(k)})
     _report(records.skipped)
     if not found:
@@ -104,7 +119,7 @@ def is_id(name: str) -> bool:
 
 
 def select(records: Preferences, path: Path, n: int, out: Path | None) -> None:
-    _refuse_existing(out, "it may hold labels, so choose another path")
+    _check_out(out)
     skipped = Counter[str]()
     picks = PreferenceModel.load(path).select(records, n, skipped)
     _report(skipped)
@@ -117,26 +132,21 @@ def select(records: Preferences, path: Path, n: int, out: Path | None) -> None:
 
 def _write(rows: Sequence[Row], out: Path | None, delimiter: str | None) -> None:
     """To stdout in the input's format, or to a file in that which its name gives."""
+    rows = [{name: None if cell != cell else cell for name, cell in row.items()} for row in rows]
+    text = {"errors": "backslashreplace", "newline": ""}  # or Windows would write \r\r\n
     if out is None:
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+        sys.stdout.reconfigure(encoding="utf-8", **text)  # type: ignore[union-attr]
         write_rows(rows, sys.stdout, delimiter)
+        sys.stdout.flush()
         return
-    name = out.name.lower()
-    formats = {
-        ".csv": ";" if delimiter == ";" else ",",
-        ".tsv": "\t",
-        ".jsonl": None,
-        ".json": None,
-    }
-    if (kind := Path(name.removesuffix(".gz")).suffix) not in formats:
-        raise ValueError(f"--out must end in one of {', '.join(formats)}, and then .gz if you like")
-    opener: Any = gzip.open if name.endswith(".gz") else open
-    encoding = "utf-8-sig" if formats[kind] else "utf-8"  # Excel needs the mark
+    mark = ";" if (_kind(out), delimiter) == (".csv", ";") else FORMATS[_kind(out)]
+    opener: Any = gzip.open if out.suffix.lower() == ".gz" else open
+    encoding = "utf-8-sig" if mark else "utf-8"  # Excel needs the byte order mark
     with (
         storage.replacing(out) as scratch,
-        opener(scratch, "wt", encoding=encoding, errors="backslashreplace") as file,
+        opener(scratch, "wt", encoding=encoding, **text) as file,
     ):
-        if kind == ".json":
+        if _kind(out) == ".json":
             json.dump(rows, file, ensure_ascii=False, indent=2, default=str)
         else:
-            write_rows(rows, file, formats[kind])
+            write_rows(rows, file, mark)

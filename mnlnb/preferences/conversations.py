@@ -1,12 +1,71 @@
 """Strings, transcripts and message lists, reduced to a prompt and responses in plain text."""
 
+import ast
 import json
 import os
 import re
+import warnings
+from contextlib import suppress
 from typing import Any
 
 Turn = tuple[str, str]  # the speaker and the text
 _SPEAKERS = {"human": "User", "gpt": "Assistant", "bot": "Assistant", "model": "Assistant"}
+TEXT_KEYS = "content", "value", "text", "response"
+_MESSAGE_LIST = re.compile(r"""\[\s*\{\s*["'](role|content|from)["']\s*:""")
+_ITEM_END = re.compile(r"""('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[}\d.])(\s+(?=[-'"{\d]))?""")
+
+
+def parsed(cell: Any) -> Any:
+    """The list or object that a text spells in JSON or as pandas prints it, or else the cell."""
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        # NumPy prints no commas, and Python would join ['a' 'b'] into one text.
+        source = _ITEM_END.sub(lambda end: end[1] + ("," if end[2] else ""), cell)
+        failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+        with suppress(*failures), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(source)
+    return cell
+
+
+def is_chat(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(map(is_chat, value))
+    keys = set(value) if isinstance(value, dict) else set()
+    return keys >= {"role", "content"} or keys >= {"from", "value"}
+
+
+def unpacked(cells: list[Any]) -> list[Any]:
+    """The messages that the cells spell, if they all do: a response in JSON is otherwise text."""
+    values = list(map(parsed, cells))
+    if all(map(is_chat, values)):
+        return values
+    if len(cells) == 2 and all(
+        _MESSAGE_LIST.match(value) if isinstance(value, str) else is_chat(value) for value in values
+    ):
+        raise ValueError("a message list is broken: it is not JSON, or a spreadsheet cut it short")
+    return cells
+
+
+def rounds(prompt: Any, cells: list[Any]) -> list[list[Turn]]:
+    """Each side of Kaggle's Arena form, where all three cells list a text a round; else []."""
+    if not isinstance(asked := parsed(prompt), list):
+        return []
+    lists = [asked, *map(parsed, cells)]
+    if not all(isinstance(said, list) and len(said) == len(asked) for said in lists) or not all(
+        isinstance(text, str | None) for said in lists for text in said
+    ):
+        return []
+    return [
+        []
+        if None in said
+        else [
+            turn
+            for question, answer in zip(asked, said, strict=True)
+            for turn in (("User", question or ""), ("Assistant", answer))
+        ]
+        for said in lists[1:]
+    ]
 
 
 def turns(value: Any, speaker: str) -> list[Turn]:
@@ -14,9 +73,9 @@ def turns(value: Any, speaker: str) -> list[Turn]:
     if isinstance(value, list):
         return [turn for item in value for turn in turns(item, speaker)]
     if isinstance(value, dict):
-        key = next((key for key in ("content", "value", "text", "response") if key in value), None)
+        key = next((key for key in TEXT_KEYS if key in value), None)
         if key is None:
-            raise ValueError(f"a message needs `content` or `value`, but has {', '.join(value)}")
+            raise ValueError(f"a message needs `content` or `value`, but has {list(value)}")
         role = str(value.get("role") or value.get("from") or speaker).lower()
         said = "\n".join(text for _, text in turns(value[key], role))
         return [(_SPEAKERS.get(role, role.capitalize()), said)]

@@ -78,7 +78,8 @@ class LanguageModel:
         self.model.to(self.device).eval()
 
     def tokens(self, prompt: str, response: str) -> Tokens:
-        tokenizer = self.tokenizer
+        tokenizer = self.tokenizer  # it refuses half an emoji, which JSON can hold
+        prompt, response = (text.encode(errors="replace").decode() for text in (prompt, response))
         if tokenizer.chat_template:
             text = tokenizer.apply_chat_template(
                 _turns(prompt), tokenize=False, add_generation_prompt=True

@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mnlnb.preferences.conversations import split_messages, split_texts, turns
+from mnlnb.preferences.conversations import (
+    parsed,
+    rounds,
+    split_messages,
+    split_texts,
+    turns,
+    unpacked,
+)
 from mnlnb.preferences.tables import Row
 
 PROMPTS = (
@@ -110,19 +117,22 @@ class Layout:
     def candidates(self, row: Row) -> list[Any]:
         cells = [self.get(row, role) for role in self.sides]
         if len(cells) == 2 or self.sides == ("response",):
-            return cells
-        if not isinstance(cells[0], list):
-            raise ValueError(f"{self.column[self.sides[0]]} must be a list")
-        return cells[0]
+            return unpacked(cells)
+        if not isinstance(items := [] if is_blank(cells[0]) else parsed(cells[0]), list):
+            raise ValueError(f"{self.column[self.sides[0]]} must be a list, in JSON if it is text")
+        return items
 
     def texts(self, row: Row) -> tuple[str, list[str]] | None:
         """The prompt and the responses, or None if one of those is missing."""
         cells = self.candidates(row)
-        sides = [[] if cell != cell else turns(cell, "Assistant") for cell in cells]
+        given = [self.get(row, role) for role in self.prompts if not is_blank(self.get(row, role))]
+        if self.sides == PAIRS[1] and given and (sides := rounds(given[0], cells)):
+            given = []
+        else:
+            sides = [[] if cell != cell else turns(cell, "Assistant") for cell in cells]
         if not all(sides) or all(map(is_blank, cells)):
             return None
-        given = [self.get(row, role) for role in self.prompts if not is_blank(self.get(row, role))]
-        prompt = turns("\n\n".join(map(str, given)) if len(given) > 1 else given, "User")
+        prompt = turns("\n\n".join(map(str, given)) if len(given) > 1 else unpacked(given), "User")
         if not is_blank(system := self.get(row, "system")):
             prompt = turns(system, "System") + prompt
         if not prompt and self.sides == PAIRS[0] and all(isinstance(cell, str) for cell in cells):
@@ -131,8 +141,8 @@ class Layout:
 
     def scores(self, row: Row) -> list[float | None]:
         """One for each of a list of completions."""
-        items, given = self.candidates(row), self.get(row, "scores")
-        if given is None:
+        items, given = self.candidates(row), parsed(self.get(row, "scores"))
+        if is_blank(given):
             given = [
                 next((item[key] for key in SCORES if key in item), None)
                 if isinstance(item, dict)

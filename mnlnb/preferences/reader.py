@@ -10,6 +10,7 @@ from itertools import combinations
 from numbers import Real
 from typing import TypeVar
 
+from mnlnb.preferences.conversations import is_chat
 from mnlnb.preferences.layouts import ROLES, Layout
 from mnlnb.preferences.tables import Row, Table
 from mnlnb.storage import PathLike
@@ -43,6 +44,7 @@ class Preferences:
         if unknown := columns.keys() - set(ROLES):
             raise ValueError(f"unknown role {unknown.pop()!r}; the roles are {', '.join(ROLES)}")
         try:
+            " ".encode(encoding)  # refuses such codecs as hex
             encoding = codecs.lookup(encoding).name.replace("utf-8-sig", "utf-8")
         except LookupError as error:
             raise ValueError(str(error)) from None
@@ -95,7 +97,11 @@ class Preferences:
 
     def _pairs(self, layout: Layout, row: Row, prompt: str, texts: list[str]) -> list[Preference]:
         if len(layout.sides) == 2:
-            return [Preference(prompt, texts[0], texts[1], layout.label(row), row | layout.blank)]
+            kept, names = row | layout.blank, [layout.column[side] for side in layout.sides]
+            chats = [is_chat(row[name]) for name in names]
+            if not all(chats) and (any(chats) or any(isinstance(row[n], dict) for n in names)):
+                kept |= zip(names, texts, strict=True)  # from a CSV, these would read back as JSON
+            return [Preference(prompt, texts[0], texts[1], layout.label(row), kept)]
         if len(texts) > MOST_COMPLETIONS:
             raise ValueError(f"{len(texts)} responses are past the limit of {MOST_COMPLETIONS}")
         if len(texts) < 2:

@@ -7,18 +7,17 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
+from mnlnb.preferences.conversations import TEXT_KEYS
 from mnlnb.preferences.extras import lm_module
 
 Row = dict[str, Any]
 LONGEST_ROW = 2**26  # characters
 TITLE_LINES = 30  # a header may have this many lines above it
 _FORMULA = re.compile(r"'*(?![-+]?\d+(\.\d+)?\Z)[-+=@\t\r]")  # what a spreadsheet would evaluate
-_NESTED = re.compile(r'(\[\s*)?\{\s*"(role|content|from|value)"\s*:')  # messages, inside a cell
 
 
 class Table:
@@ -65,12 +64,14 @@ class Table:
         try:
             if (path / "state.json").exists():
                 return iter(datasets.load_from_disk(path))
-            saved = (path / "dataset_dict.json").exists()
-            splits = (
-                datasets.load_from_disk(path)
-                if saved
-                else datasets.load_dataset(self.source, streaming=True)
-            )
+            if (path / "dataset_dict.json").exists():
+                splits = datasets.load_from_disk(path)
+            else:
+                builder = datasets.load_dataset_builder(self.source)
+                if builder.name == "csv":  # pandas would make NA a blank, and 007 a number
+                    builder.config.converters = dict.fromkeys(range(2**14), str)
+                    builder.config.na_filter = False
+                splits = builder.as_streaming_dataset()
         except OSError as error:
             raise ValueError(f"this is no file, nor a data set that can be read: {error}") from None
         if self.split not in splits:
@@ -126,16 +127,12 @@ class Table:
                 return
             if not any(map(str.strip, cells)) or [cell.strip() for cell in cells] == names:
                 continue
-            if len(cells) < width or any(map(str.strip, cells[len(names) :])):
+            # Excel drops empty cells at a row's end, so only the responses' must be there.
+            cut = len(cells) < width and not self.is_header(names[: len(cells)])
+            if cut or any(map(str.strip, cells[len(names) :])):
                 raise ValueError(f"{place}: {len(cells)} cells, but the header has {width}")
-            yield (
-                place,
-                {
-                    name: _cell(text)
-                    for name, text in zip(names, cells, strict=False)
-                    if name or text
-                },
-            )
+            named = zip_longest(names, cells, fillvalue="")
+            yield place, {name: _cell(text) for name, text in named if name or text}
 
 
 def _numbered(rows: Iterator[Row]) -> Iterator[tuple[str, Row]]:
@@ -168,8 +165,10 @@ def _json_rows(pieces: Iterator[str]) -> Iterator[tuple[str, Any]]:
             text, start = "".join(parts), 0
             continue
         inner = next(iter(row.values())) if isinstance(row, dict) and len(row) == 1 else None
-        if isinstance(inner, list) and not row.keys() & {"completions", "responses"}:
+        if isinstance(inner, list) and not row.keys() & {"completions", "responses", "candidates"}:
             yield from _numbered(iter(inner))  # {"data": [...]}
+        elif index := _pandas_index(row):
+            yield from _numbered({name: row[name][key] for name in row} for key in index)
         else:
             yield f"line {line}", row
         start, line = end, line + text.count("\n", start, end)
@@ -177,14 +176,16 @@ def _json_rows(pieces: Iterator[str]) -> Iterator[tuple[str, Any]]:
         raise ValueError(f"line {line}: the JSON array is not closed, so the file may be cut short")
 
 
-def _cell(text: str) -> Any:
-    """Undo what `write_rows` does to a cell."""
-    if text[:1] == "'" and _FORMULA.match(text):
-        return text[1:]
-    if _NESTED.match(text):
-        with suppress(ValueError, RecursionError):
-            return json.loads(text)
-    return text
+def _pandas_index(value: Any) -> list[str]:
+    """The rows' keys, if this is what `to_json` writes by default: {column: {key: cell}}."""
+    columns = list(value.values()) if isinstance(value, dict) else []
+    alike = all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns)
+    return list(columns[0]) if columns and alike and not columns[0].keys() & TEXT_KEYS else []
+
+
+def _cell(text: str) -> str:
+    """Take off the quote that `write_rows` puts before a formula."""
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
 
 
 def write_rows(rows: Sequence[Row], file: IO[str], delimiter: str | None) -> None:

@@ -1,4 +1,5 @@
 import csv
+import errno
 import json
 import shutil
 from dataclasses import replace
@@ -126,6 +127,26 @@ def test_candidates_are_ranked_by_prompt_and_paired_for_selection():
         "response_b",
         "winner",
     ]
+
+
+def test_a_nan_label_is_written_blank_and_repeats_are_counted():
+    Path("n.jsonl").write_text('{"response_a": "x", "response_b": "y", "winner": NaN}\n' * 2)
+    assert json.loads(mnlnb("select n.jsonl -n 1"))["winner"] is None
+    result = CliRunner().invoke(app, ["rank", "n.jsonl", "--model", "m.npz"])
+    assert "skipped 2: a response repeated" in result.stderr
+
+
+def test_bad_options_are_refused_before_any_work():
+    assert "--out must end" in mnlnb("rank missing.csv --out a.xlsx", 2)
+    assert "not a text encoding" in mnlnb("rank unlabelled.csv --encoding hex", 2)
+
+
+def test_a_closed_pipe_is_no_error_to_report(monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr("mnlnb.preferences.commands.write_rows", closed)
+    assert mnlnb("rank unlabelled.csv", 1) == ""
 
 
 def test_a_stored_model_scores_and_remembers_as_it_did():

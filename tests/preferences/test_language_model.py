@@ -48,6 +48,10 @@ def test_a_long_prompt_does_not_hide_the_response_and_turns_are_kept(small):
     assert "assistant\nb<|im_end|>" in small.tokenizer.decode(head)
 
 
+def test_half_an_emoji_is_read(small):
+    assert small.tokens("q\ud83d", "x\ud83d") == small.tokens("q?", "x?")
+
+
 def test_an_interrupted_run_resumes_from_its_cache(small, monkeypatch):
     texts, batches, real = [f"answer {i}" for i in range(80)], [], small._hidden_states
 

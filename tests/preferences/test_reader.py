@@ -67,6 +67,8 @@ def read(tmp_path):
         },
         {"prompt": "q", "responses": ["x", "y"], "scores": [2, 1]},
         {"data": [{"prompt": "q", "chosen": "x", "rejected": "y"}]},
+        {"prompt": {"7": "q"}, "chosen": {"7": "x"}, "rejected": {"7": "y"}},  # pandas' to_json
+        {"prompt": '["q"]', "response_a": '["x"]', "response_b": '["y"]', "winner": "a"},  # Kaggle
     ],
 )
 def test_every_layout_gives_the_same_record(read, row):
@@ -78,6 +80,21 @@ def test_a_transcript_splits_at_the_last_shared_turn(read):
     assert read({"chosen": start + "x", "rejected": start + "y"}) == [
         Preference("Human: a\n\nAssistant: b\n\nHuman: c", "Yes, x", "Yes, y", 1)
     ]
+
+
+def test_kaggles_lists_are_the_rounds_of_a_conversation(read):
+    row = {"prompt": '["q", "r"]', "response_a": '["x", "y\\n"]', "response_b": '["x", "z"]'}
+    assert read(row) == [Preference("User: q\n\nAssistant: x\n\nUser: r", "y\n", "z")]
+    assert read(row | {"response_b": '["x", null]'}) == []
+    assert read(row | {"prompt": "q"})[0].second == '["x", "z"]'
+
+
+@pytest.mark.parametrize("first", [said("x"), [said("x")], {"text": "x"}])
+@pytest.mark.parametrize("second", [said("y"), "y", '{"value": 3}'])
+def test_a_selected_row_reads_back_the_same_from_csv(read, first, second):
+    pairs, file = read({"prompt": [USER], "response_a": first, "response_b": second}), io.StringIO()
+    write_rows([pairs[0].row], file, ",")
+    assert read(file.getvalue()) == pairs
 
 
 def test_ties_losses_and_blanks(read):
@@ -110,6 +127,9 @@ def test_ties_losses_and_blanks(read):
         "sep=|\rprompt|chosen|rejected\rq|x|y\r",
         'prompt, chosen, rejected\nq, "x", y\nprompt, chosen, rejected\n',
         ",prompt,chosen,rejected\n0,q,x,y\n",
+        "prompt,response_a,response_b,winner,note\nq,x,y,a\n",
+        f'chosen,rejected\n"{[USER, said("x")]}","[{USER}\n {said("y")}]"',  # a list, an array
+        "prompt,responses,scores\nq,['x' 'y'],[2. 1.]",
         '\ufeff\n{"prompt": "q", "chosen": "x", "rejected": "y"}\r\n\r\n',
         json.dumps([{"prompt": "q", "chosen": "x", "rejected": "y"}], indent=2),
     ],
@@ -132,7 +152,10 @@ def test_text_stays_text(read):
     assert read({"prompt": 1, "chosen": True, "rejected": 0}) == [Preference("1", "true", "0", 1)]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "- item", "'=x", "@a", "+x", "'tis", "-3", 'a,"b"\nc'])
+@pytest.mark.parametrize(
+    "text",
+    ["=1+1", "- item", "'=x", "@a", "+x", "'tis", "-3", '{"value": 3}', str([USER]), 'a,"b"\nc'],
+)
 def test_a_written_cell_is_no_formula_and_reads_back_the_same(read, text):
     file = io.StringIO()
     write_rows([{"prompt": [USER], "chosen": text, "rejected": "y"}], file, ",")
@@ -173,6 +196,9 @@ GOOD = '{"chosen": "x", "rejected": "y"}\n'
         ("[" + GOOD, "not closed"),
         ('chosen,rejected\n"a\nb",c\nd,e,f\n', "line 4: 3 cells, but the header has 2"),
         ('chosen,rejected\na,b\n"c,d\ne,f\n', "line 3: the quotation marks"),
+        ("prompt,chosen,rejected\nq,x\n", "line 2: 2 cells, but the header has 3"),
+        ({"chosen": str([USER]), "rejected": str([USER])[:-5]}, "message list is broken"),
+        (dict.fromkeys(["chosen", "rejected"], str([USER])[:-5]), "message list is broken"),
         ("chosen,rejected,chosen\na,b,c", "two columns named 'chosen'"),
         ("response_a,response_b,winner\nx,y,1", "line 2: winner is '1', not a, b or tie"),
         ("response_0,response_1,better_response_id\nx,y,2", "must be 0, 1 or tie"),
@@ -228,3 +254,6 @@ def test_parquet_and_data_set_folders(tmp_path):
         assert list(read_preferences(path, split="test")) == WIN
     with pytest.raises(ValueError, match="no split 'train', only test"):
         list(read_preferences(tmp_path / "hub"))
+    (tmp_path / "csv").mkdir()
+    (tmp_path / "csv" / "train.csv").write_text("prompt,chosen,rejected\n1.50,NA,007\n")
+    assert list(read_preferences(tmp_path / "csv")) == [Preference("1.50", "NA", "007", 1)]
