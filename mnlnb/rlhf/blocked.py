@@ -6,13 +6,29 @@ matrix-matrix speed. The iterates are those of `OMD`, to rounding.
 """
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.linalg import blas
+from threadpoolctl import ThreadpoolController
 
 from mnlnb import kernels
 from mnlnb.checks import Array, Indices
+
+
+_pools = cache(ThreadpoolController)
+
+
+def _threads_for(rows: Array) -> AbstractContextManager[object]:
+    """One BLAS thread, unless the matrices are large or the job is too small to start any.
+
+    Threads that meet after every small product can be 400 times slower on a busy machine.
+    """
+    if rows.shape[1] >= 1000 or (len(rows) == 1 and rows.shape[1] < 200):
+        return nullcontext()
+    return _pools().limit(limits=1, user_api="blas")
 
 
 @kernels.inlined
@@ -80,13 +96,17 @@ class Track:
         """n greedy picks. Each lowers a copy of P, and so every variance in O(d)."""
         picks, scores = np.empty(n, np.int64), self.variances(rows)
         future = Track(self.theta, self.inverse.copy(order="F"))
-        for k in range(n):
-            picks[k] = i = (scores >= scores.max() - 1e-10 * abs(scores.max())).argmax()
-            (u,), (p, not_p) = future.times_inverse(rows[i][None]), _sigmoid(rows[i] @ self.theta)
-            u *= math.sqrt(p * not_p / (1 + p * not_p * max(scores[i], 0)))
-            future._subtract_squares(u[:, None])
-            scores -= (rows @ u) ** 2
-            scores[i] = -np.inf
+        with _threads_for(rows):
+            for k in range(n):
+                picks[k] = i = (scores >= scores.max() - 1e-10 * abs(scores.max())).argmax()
+                (u,), (p, not_p) = (
+                    future.times_inverse(rows[i][None]),
+                    _sigmoid(rows[i] @ self.theta),
+                )
+                u *= math.sqrt(p * not_p / (1 + p * not_p * max(scores[i], 0)))
+                future._subtract_squares(u[:, None])
+                scores -= (rows @ u) ** 2
+                scores[i] = -np.inf
         return picks
 
     def _subtract_squares(self, columns: Array) -> None:
@@ -99,14 +119,15 @@ class Track:
         """Update in place, and return each row's logit as predicted before learning from it."""
         size = 32 if len(self.theta) < 200 else 64 if len(self.theta) < 1000 else 256
         logits = np.empty(len(rows))
-        for first in range(0, len(rows), size):
-            block = slice(first, first + size)
-            logits[block] = self._block(rows[block], labels[block], step, bound)
+        with _threads_for(rows):
+            for first in range(0, len(rows), size):
+                block = slice(first, first + size)
+                logits[block] = self._block(rows[block], labels[block], step, bound)
         return logits
 
     def _block(self, rows: Array, labels: Array, step: float, bound: float) -> Array:
         u, logits, out = self.times_inverse(rows), rows.dot(self.theta), np.empty((2, len(rows)))
-        gram = u.dot(rows.T)
+        gram = blas.dgemm(1.0, rows.T, u.T, trans_a=1).T  # NumPy's BLAS has rival threads
         _recursion(gram, logits, labels, step, out)
         u = blas.dtrsm(1.0, gram.T, u.T, side=1, lower=1, trans_a=1, diag=1, overwrite_b=1)
         if bound < math.inf:
