@@ -1,0 +1,1010 @@
+# %% [markdown]
+# # 09. Every agent on equal terms
+#
+# The talk compares algorithms by a table of regret bounds. A bound describes the worst problem and
+# constants that nobody runs, so it cannot say which agent to use. **Given the same information and
+# the same tuning, how does the talk's agent compare with its rivals in regret, time and memory?**
+#
+# We derive each rival's rule, fill in the table by experiment, and then see what happens when an
+# agent's model is wrong. At the end you will plug in an agent and an MDP of your own. You need
+# optimism and regret from chapter 00, and the agent `OnePassUCB` from chapter 04. It is enough to
+# know of `CertifiedUCB`, from chapter 08, that it is a one-pass MNL agent with nothing to tune.
+
+# %% tags=["parameters"]
+episodes = 1_000  # episodes in a run of the main table; full: 10_000
+seeds = 5  # seeds that are reported; full: 10
+tuning_episodes = 400  # episodes in a run that tries a setting; full: 2_000
+tuning_seeds = 3  # other seeds, on which settings are chosen; full: 6
+side_episodes = 600  # episodes in a run of the other experiments; full: 3_000
+jobs = -1  # processes; -1 is one for each core
+
+# %%
+import pickle
+import warnings
+from functools import partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.special import expit, logit, softmax
+
+import mnlnb
+from mnlnb import MDP, UCRLMNL, OnePassUCB, ladder, plots, random_mdp, river_swim, run, sweep
+from mnlnb.baselines import (
+    LSVIUCB,
+    ORRLMNL,
+    UCBVI,
+    UCRLVTR,
+    PosteriorSampling,
+    UCRLVTRPlus,
+    Uniform,
+)
+from mnlnb.chapter import benchmark_table, show, use_style
+
+use_style()
+
+# %% [markdown]
+# Identities are checked at every size. Statistical findings are asserted only when the runs are at
+# least as large as the defaults.
+
+# %%
+enough_data = episodes >= 1_000 and seeds >= 5 and side_episodes >= 600
+enough_data = enough_data and tuning_episodes >= 400 and tuning_seeds >= 3
+
+# %% [markdown]
+# ## The smallest example
+#
+# An action with a scalar feature $x$ either succeeds or fails. We have tried the action with
+# $x = 1$ very often, and it succeeds with probability $0.7$. What of the action with $x = 3$, which
+# we have never tried? A **table** has no opinion. A **linear** model, $p = 1/2 + x\theta$, and the
+# **MNL** model, $p = \sigma(x\theta)$ with $\sigma$ the logistic function, both fit the data
+# exactly, and both have an answer.
+
+# %%
+linear, logistic = 0.5 + 3 * (0.7 - 0.5), expit(3 * logit(0.7))
+print(f"at x = 3 the linear model says {linear:.2f}, and the MNL model says {logistic:.2f}")
+assert logistic < 1 < linear
+
+# %% [markdown]
+# The linear answer is not a probability. The MNL answer is one, but nothing in the data says that
+# it is right. So the table must pay to try every action, while a model learns about all actions at
+# once and pays instead when it is wrong. We shall measure both prices.
+#
+# ## The rivals
+#
+# There are $S$ states, $A$ actions and $H$ stages. A state and action has at most $U$ successors,
+# with features $\phi_i \in \mathbb{R}^d$ and unknown probabilities $p_i$. Every agent is told the
+# rewards $r_h$, the successors and the features. Before each of $K$ episodes it plans backwards,
+#
+# $$
+# Q_h(s,a) = \big[ r_h(s,a) + F_h(s,a) \big]_{[0,H]}, \qquad V_h(s) = \max_a Q_h(s,a), \qquad
+# V_{H+1} = 0, \tag{9.1}
+# $$
+#
+# where the brackets clip to $[0,H]$, and it breaks ties at random. The agents differ only in $F$,
+# their hopeful guess at $p^\top V$, where $V_i$ is the value $V_{h+1}$ of successor $i$. We fix one
+# stage and drop its index. A radius $\beta$ sets the amount of hope, and
+# $\lVert x \rVert_M = \sqrt{x^\top M x}$.
+#
+# The rules of ORRL-MNL were checked in its paper. **The other rivals, and what we say of their
+# papers, are recalled**; the arguments that lead to them are derived here. Two differences from
+# the papers are common to all: our ties are random, and our radius is a tuned constant, where a
+# proved one grows with the episode $k$.
+#
+# ### UCBVI (Azar, Osband and Munos)
+#
+# Suppose that a pair was tried $n$ times and led $n_i$ times to successor $i$, and let
+# $\hat p_i = n_i / n$. For a fixed $V$, the estimate $\hat p^\top V$ is a mean of $n$ independent
+# values in $[0,H]$, with some variance $v$. By Bernstein's inequality it errs by more than
+# $\epsilon$ with probability at most $2\exp(-n\epsilon^2 / (2v + 2H\epsilon/3))$. Set that equal to
+# $\delta$ and write $L = \log(2/\delta)$, so that $n\epsilon^2 = 2vL + 2HL\epsilon/3$. The positive
+# root is at most $\sqrt{2vL/n} + 2HL/(3n)$. With the observed variance $\hat v$ in place of $v$,
+# and one radius in place of the constants and $\sqrt{L}$,
+#
+# $$
+# F = \min\Big( \max_i V_i,\ \hat p^\top V + \beta \sqrt{\hat v / n} + \beta^2 H / n \Big).
+# \tag{9.2}
+# $$
+#
+# *Differences from the paper.* Ours caps $F$ at the best successor, which is also its value when
+# $n = 0$. It has no extra term for the gap between $V$ and the optimal values, does not take the
+# minimum with the previous episode's $Q$, and pools the stages' counts only if told that they
+# agree.
+#
+# ### Posterior sampling (Osband, Russo and Van Roy)
+#
+# Give $p$ a Dirichlet prior, with density proportional to $\prod_i p_i^{\alpha - 1}$. The
+# likelihood is $\prod_i p_i^{n_i}$, so the posterior is proportional to
+# $\prod_i p_i^{n_i + \alpha - 1}$, which is Dirichlet again. Draw from it once an episode:
+#
+# $$
+# F = \tilde p^\top V, \qquad \tilde p \sim \mathrm{Dirichlet}(n_1 + \alpha, \dots, n_U + \alpha).
+# \tag{9.3}
+# $$
+#
+# There is no bonus. An action is played as often as the posterior thinks it the best.
+#
+# *Differences.* The prior covers only the successors, the rewards are not learned, and we tune
+# $\alpha$, whereas the paper's guarantee is an average over problems drawn from the prior.
+#
+# ### UCRL-VTR (Ayoub, Jia, Szepesvári, Wang and Yang)
+#
+# In a *linear mixture*, $p_i = \phi_i^\top\theta^\star$. The probabilities add up to one, so their
+# mean is $1/U$. Subtracting that mean gives $p_i = 1/U + \psi_i^\top\theta^\star$, where
+# $\psi_i = \phi_i - \frac1U \sum_j \phi_j$. With $\bar V$ the plain mean of the $V_i$,
+#
+# $$
+# p^\top V = \bar V + x^\top\theta^\star, \qquad x = \sum_i \psi_i V_i. \tag{9.4}
+# $$
+#
+# Thus $y = V_{\text{the successor that came}} - \bar V$ is a noisy reading of $x^\top\theta^\star$,
+# and we can use ridge regression. This is *value-targeted regression*: it fits only what the plan
+# needs. Over the past visits $t$ to the stage, with weights $w_t = 1$ and a ridge $\lambda = 1$,
+#
+# $$
+# \Sigma = \lambda I + \sum_t w_t x_t x_t^\top, \qquad
+# \hat\theta = \Sigma^{-1} \sum_t w_t x_t y_t. \tag{9.5}
+# $$
+#
+# If $\lVert \theta^\star - \hat\theta \rVert_\Sigma \le \beta$, the Cauchy–Schwarz inequality
+# bounds $x^\top(\theta^\star - \hat\theta)$ by $\beta \lVert x \rVert_{\Sigma^{-1}}$. Hence
+#
+# $$
+# F = \bar V + x^\top\hat\theta + \beta \lVert x \rVert_{\Sigma^{-1}}. \tag{9.6}
+# $$
+#
+# *Differences.* The paper regresses on $\sum_i \phi_i V_i$. We centre, because with the zero
+# feature that MNL problems often have, the raw model would call that successor impossible. The
+# centred model is exact whenever the raw one is, and matches the softmax to first order (exercise
+# 9.1). We add a bonus at each stage, where the paper's general form picks one optimistic model, and
+# we keep a regression for each stage unless told that they agree.
+#
+# ### UCRL-VTR+ (Zhou, Gu and Szepesvári)
+#
+# A reading with less noise deserves more weight. The variance of $y$ is
+# $p^\top V^2 - (p^\top V)^2$, and (9.4) holds for $V^2$ as well. So a second, unweighted regression
+# on $V^2$, with its own $x_2$ and $\Sigma_2$, gives an estimate $\hat v$ of it. An error $e$ in
+# $p^\top V$ changes its square by at most $2He$, and neither term can err by more than $H^2$. With
+# radii $\beta_1$ and $\beta_2$ for the two regressions, the agent uses (9.5) and (9.6) with
+#
+# $$
+# \frac1w = \max\Big( \frac{H^2}{d},\ \hat v
+# + \min\big(H^2, 2H\beta_1 \lVert x \rVert_{\Sigma^{-1}}\big)
+# + \min\big(H^2, \beta_2 \lVert x_2 \rVert_{\Sigma_2^{-1}}\big) \Big). \tag{9.7}
+# $$
+#
+# The floor $H^2/d$ stops any one reading from dominating. This is the linear agent of the talk's
+# table.
+#
+# *Differences.* We centre as above, and take $\lambda = 1$ for the paper's $1/B^2$, where $B$
+# bounds $\lVert \theta^\star \rVert$. To leave one number to tune, $\beta_1 = \sqrt{d}\,\beta$ and
+# $\beta_2 = H^2\beta$, which are roughly the ratios of the proved radii.
+#
+# ### LSVI-UCB (Jin, Yang, Wang and Jordan)
+#
+# In a *linear MDP* each pair has a feature $z$, and $p_i = z^\top\mu(s_i')$ for an unknown function
+# $\mu$ of the successor $s_i'$. Then $p^\top V = z^\top u$ with $u = \sum_{s'} \mu(s') V(s')$, so
+# we regress the *current* values of past successors on past features, and add the bonus of (9.6).
+# Our features describe successors and not pairs, so we give each pair its own unit vector, in which
+# every MDP is linear. The matrix $\Sigma$ is then diagonal, with entries $n + \lambda$, and
+#
+# $$
+# F = \frac{\sum_i n_i V_i}{n + \lambda} + \frac{\beta}{\sqrt{n + \lambda}}. \tag{9.8}
+# $$
+#
+# *Differences.* The rewards are known and are not regressed, and counts replace the log of past
+# episodes. With these features it is a tabular agent, and one that makes no use of knowing the
+# successors. **Its results here say nothing about LSVI-UCB with good features.**
+#
+# ### UCRL-MNL (Hwang and Oh), and the talk's agent
+#
+# In the MNL model, $p_i(\theta) \propto \exp(\phi_i^\top\theta)$. Move $\theta$ along a vector $u$.
+# By (4.5), $p^\top V$ changes at the rate $\sum_i p_i V_i \bar\phi_i^\top u$, where
+# $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$. At any point of the path that rate is at most
+# $2H \max_i \lvert \phi_i^\top u \rvert$. So with the maximum-likelihood estimate (MLE)
+# $\hat\theta$, and $G = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top$, Cauchy–Schwarz gives
+#
+# $$
+# F = p(\hat\theta)^\top V + 2H\beta \max_i \lVert \phi_i \rVert_{G^{-1}}. \tag{9.9}
+# $$
+#
+# *Differences.* Ours keeps the fit in the ball of radius $B$, and shifts a set of features that
+# lacks a zero to have one. It stores counts instead of the log, and starts each fit from the last.
+#
+# The talk's UCRL-MNL-LL, our `OnePassUCB`, uses the one-pass estimate $\theta_k$ and the
+# accumulated Hessian $\mathcal{H}$. It keeps the weights $p_i = p_i(\theta_k)$ that (9.9) threw
+# away:
+#
+# $$
+# F = p^\top V + H\beta \sum_i p_i \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}
+# + \frac52 H\beta^2 \max_i \lVert \phi_i \rVert_{\mathcal{H}^{-1}}^2. \tag{9.10}
+# $$
+#
+# With $\beta = 0$ it is our **greedy** control. The **uniform** control acts at random.
+#
+# ### ORRL-MNL (Cho, Hwang, Lee and Oh)
+#
+# If $\xi \sim N(0, H^2\beta^2\mathcal{H}^{-1})$, then $\bar\phi_i^\top\xi$ is normal with standard
+# deviation $H\beta \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}$, which is just the width in (9.10).
+# The largest of $M$ draws falls short of that width with probability $\Phi(1)^M$, where $\Phi$ is
+# the normal distribution function. Taking $M = \lceil 1 - \log(HU) / \log\Phi(1) \rceil$ makes this
+# at most $\Phi(1)/(HU)$, so by a union bound the draws reach $HU$ such widths at once with
+# probability at least $1 - \Phi(1)$. The agent is then optimistic often, though not always:
+#
+# $$
+# F = p^\top V + \sum_i p_i \max_{m \le M} \bar\phi_i^\top\xi_m
+# + 3H\beta^2 \max_i \lVert \phi_i \rVert_{\mathcal{H}^{-1}}^2. \tag{9.11}
+# $$
+#
+# *Differences.* The estimator has ridge 1 and step 1, like our `OnePassUCB`, and not the proved
+# ones. Stages that share a parameter share their draws. The same paper's UCRL-MNL+ is (9.10) with 3
+# for $5/2$ and the cap on $V$ instead of $Q$, so we do not run it separately.
+#
+# ## One rival in plain NumPy
+#
+# UCRL-VTR is the least like the agents of earlier chapters, so it is the one that we write out. The
+# function `backward_induction` carries out (9.1) for any $F$.
+
+
+# %%
+class TextbookVTR:
+    def __init__(self, known, radius):
+        self.known, self.radius = known, radius
+        self.even = known.mask / known.mask.sum(axis=-1, keepdims=True)  # 1/U on each successor
+        self.psi = (known.features - self.even[:, :, None] @ known.features) * known.mask[..., None]
+        self.gram = np.tile(np.eye(known.dim), (known.horizon, 1, 1))
+        self.moment = np.zeros((known.horizon, known.dim))
+
+    def regressors(self, values):  # (9.4)
+        later = values[self.known.successors]
+        return np.vecdot(self.even, later), np.einsum("saud,sau->sad", self.psi, later)
+
+    def future(self, h, values):  # (9.6)
+        mean, x = self.regressors(values)
+        solved = x @ np.linalg.inv(self.gram[h])
+        return mean + solved @ self.moment[h] + self.radius * np.sqrt(np.vecdot(solved, x))
+
+    def plan(self, rng):
+        policy, self.values = mnlnb.backward_induction(self.known, self.future, rng)
+        return policy
+
+    def observe(self, states, actions):  # (9.5)
+        for h, pair in enumerate(zip(states[:-1], actions, strict=True)):
+            mean, x = self.regressors(self.values[h + 1])
+            self.gram[h] += np.outer(x[pair], x[pair])
+            self.moment[h] += x[pair] * (self.values[h + 1, states[h + 1]] - mean[pair])
+
+
+# %% [markdown]
+# We use three problems. **RiverSwim** with $S = 4$ and $H = 12$ is the field's benchmark. The
+# **ladder** of chapter 04 is ours, and is built so that greed fails. In the **random MDP** every
+# pair has three random successors with random unit features, and a tenth of the states pay 1. All
+# three follow the MNL model, each stage is learned separately, and for the last two each seed draws
+# a new instance. On all of them the library must agree with our textbook agent.
+
+
+# %%
+def random_problem(seed, states=20):
+    return random_mdp(states, actions=4, outcomes=3, dim=4, horizon=8, seed=seed)
+
+
+problems = {"RiverSwim": lambda seed: river_swim(), "ladder": ladder, "random MDP": random_problem}
+for name, problem in problems.items():
+    mdp = problem(0)
+    ours, theirs = TextbookVTR(mdp.known, 0.5), UCRLVTR(mdp.known, 0.5)
+    assert_array_equal(run(mdp, ours, 60).regret, run(mdp, theirs, 60).regret)
+    assert_allclose(ours.values, theirs.values, atol=1e-8)
+    print(f"the two agents agree on {name}: {mdp}")
+
+# %% [markdown]
+# ## Tuning on equal terms
+#
+# Chapter 04 showed that proved radii are too large to learn with, so we must tune. But $\beta$
+# means something different in each formula, and one list of values would favour whoever it happened
+# to suit. We therefore give each agent a *unit*: the radius at which its leading bonus, after $n$
+# visits to one pair, is about $H/\sqrt{n}$.
+#
+# | Agent | Leading bonus, roughly | Why | Unit |
+# |---|---|---|---|
+# | UCBVI | $\beta H / (2\sqrt{n})$ | $\hat v \le H^2/4$ | 2 |
+# | UCRL-VTR, LSVI-UCB | $\beta / \sqrt{n}$ | $\Sigma \approx n x x^\top$ | $H$ |
+# | UCRL-VTR+ | $\beta H / \sqrt{dn}$ | $\Sigma \approx n w x x^\top$, $w = d/H^2$ | $\sqrt{d}$ |
+# | UCRL-MNL | $2H\beta / \sqrt{n}$ | (9.9) | 1/2 |
+# | OnePassUCB, ORRL-MNL | $H\beta / \sqrt{n}$ | (9.10) | 1 |
+#
+# Each agent tries its unit times $4^{-4}, 4^{-3}, 4^{-2}, 4^{-1}$ and $1$, which we call grid
+# points 1 to 5. Posterior sampling tries five priors in the same ratios, centred on the flat prior
+# $\alpha = 1$. The common range was set after a short pilot on two further seeds. The least mean
+# regret on the tuning seeds wins, and a tie goes to the point nearest the middle.
+
+# %%
+multiples = {point: 4.0 ** (point - 5) for point in (1, 2, 3, 4, 5)}
+tunable = {  # each agent's class, and its unit
+    "UCBVI": (UCBVI, lambda known: 2),
+    "posterior sampling": (PosteriorSampling, lambda known: 16),
+    "LSVI-UCB": (LSVIUCB, lambda known: known.horizon),
+    "UCRL-VTR": (UCRLVTR, lambda known: known.horizon),
+    "UCRL-VTR+": (UCRLVTRPlus, lambda known: np.sqrt(known.dim)),
+    "UCRL-MNL": (UCRLMNL, lambda known: 1 / 2),
+    "ORRL-MNL": (ORRLMNL, lambda known: 1),
+    "OnePassUCB": (OnePassUCB, lambda known: 1),
+}
+
+
+def at_point(kind, unit, point):
+    return lambda known: kind(known, unit(known) * multiples[point])
+
+
+def certified(known):
+    """Silenced in whichever process builds it. Later we read its `refuted` flag instead."""
+    warnings.simplefilter("ignore", mnlnb.RefutedWarning)
+    return mnlnb.CertifiedUCB(known)
+
+
+untuned = {"CertifiedUCB": certified, "greedy": partial(OnePassUCB, radius=0), "uniform": Uniform}
+
+# %%
+play = partial(sweep, jobs=jobs, progress=False)
+
+
+def tune(problem, entries):
+    """Mean regret at each grid point, on seeds that are never reported, and the point chosen."""
+    agents = {(name, n): at_point(*entry, n) for name, entry in entries.items() for n in multiples}
+    result = play(problem, agents, tuning_episodes, range(10**6, 10**6 + tuning_seeds))
+    means = pd.Series({key: regret.sum(axis=1).mean() for key, regret in result.regret.items()})
+    table = means.unstack().loc[list(entries)].round(1) + 0.0
+    table["chosen"] = table[[3, 2, 4, 1, 5]].idxmin(axis=1)
+    table["edge"] = np.where(table["chosen"].isin([1, 5]), "edge", "")
+    return table
+
+
+def tuned(table, entries=tunable):
+    return {name: at_point(*entries[name], point) for name, point in table["chosen"].items()}
+
+
+# %%
+tuning = {name: tune(problem, tunable) for name, problem in problems.items()}
+print(pd.concat(tuning).to_string())
+if enough_data:
+    assert tuning["RiverSwim"]["chosen"][["ORRL-MNL", "LSVI-UCB"]].tolist() == [1, 5]
+    tries = tuning["ladder"].loc["OnePassUCB"]
+    assert min(tries[2], tries[4]) > 3 * tries[3]
+
+# %% [markdown]
+# A choice marked "edge" might be bettered outside the grid, and we do not extend the grid for
+# anyone. At point 1 the agent is asking to explore even less, as ORRL-MNL does on RiverSwim. At
+# point 5 it is asking for more, as LSVI-UCB does there.
+#
+# Notice also how narrow the good range can be. On the ladder, both neighbours of `OnePassUCB`'s
+# choice cost several times as much. A grid this coarse treats everyone alike, but there is luck in
+# how near it comes to each agent's best radius.
+#
+# ## The talk's table, measured
+#
+# These are the bounds that the talk compares, up to logarithms. Here $\kappa$ is the least
+# curvature of the MNL model, from chapter 01.
+#
+# | Model | Agent | Upper bound on regret | Lower bound |
+# |---|---|---|---|
+# | table | | | $\sqrt{SAH^3K}$ |
+# | linear mixture | UCRL-VTR+ | $dH^{3/2}\sqrt{K}$ | $dH^{3/2}\sqrt{K}$ |
+# | MNL | UCRL-MNL | $\kappa^{-1} dH^2\sqrt{K}$ | |
+# | MNL | the talk's | $dH^2\sqrt{K} + \kappa^{-1}d^2H^2$ | $dH\sqrt{K}$ |
+#
+# ### Regret
+#
+# All agents meet the same instances. Some instances are much harder than others, so we compare each
+# agent with `OnePassUCB` seed by seed. We call it better or worse only if Student's 95% interval
+# for the mean difference excludes zero, and that difference is at least one unit of reward.
+
+
+# %%
+def compare(result, reference="OnePassUCB"):
+    totals = pd.DataFrame({name: regret.sum(axis=1) for name, regret in result.regret.items()})
+    gaps = totals.sub(totals[reference], axis=0)
+    table = totals.agg(["mean", "sem", "median"]).T.rename(columns={"sem": "error"})
+    table["gap"], table["gap's error"] = gaps.mean(), gaps.sem()
+    reach = stats.t.ppf(0.975, len(totals) - 1) * gaps.sem()
+    clear = gaps.mean().abs() > np.maximum(reach, 1)
+    verdict = np.where(clear, np.where(gaps.mean() < 0, "better", "worse"), "-")
+    return (table.round(1) + 0.0).assign(verdict=verdict)
+
+
+results = {
+    name: play(problem, tuned(tuning[name]) | untuned, episodes, seeds)
+    for name, problem in problems.items()
+}
+main = pd.concat({name: compare(result) for name, result in results.items()})
+print(main.to_string())
+
+
+# %%
+def per_seed(results, points):
+    frames = [result.to_frame(points).assign(problem=name) for name, result in results.items()]
+    return pd.concat(frames)
+
+
+fig, axes = plt.subplots(1, 3, figsize=(9, 4.4), sharey=True)
+for ax, (name, result) in zip(axes, results.items(), strict=True):
+    for row, (agent, regret) in enumerate(result.regret.items()):
+        totals, colour = regret.sum(axis=1), plots.style(agent)["color"]
+        ax.plot(totals, np.full(seeds, row + 0.25), "|", color=colour, markersize=5)
+        reach = 2 * pd.Series(totals).sem()
+        ax.errorbar(totals.mean(), row - 0.1, xerr=reach, fmt="o", color=colour, markersize=4)
+    ax.set_xscale("symlog", linthresh=1, linscale=0.5)
+    least = min(regret.sum(axis=1).min() for regret in result.regret.values())
+    ax.set(title=name, xlabel="total regret", xlim=(least / 2 - 0.5, 10 * episodes))
+    ax.grid(axis="x", alpha=0.3)
+axes[0].set_yticks(range(len(result.regret)), list(result.regret))
+axes[0].invert_yaxis()
+caption = (
+    f"Regret after {episodes:,} episodes, on a scale that is logarithmic above 1. Ticks are the "
+    f"{seeds} seeds; dots are means, with two standard errors each way. The first eight are tuned."
+)
+show(fig, "09_regret_table", caption, per_seed(results, 1))
+
+# %% [markdown]
+# **RiverSwim does not test exploration.** The greedy agent is all but perfect there, and the tuned
+# `OnePassUCB` loses to it by a little. So do the other tuned MNL agents. Only LSVI-UCB fails to
+# learn quickly, for a reason that exercise 9.4 uncovers.
+#
+# **On the ladder, features help, but we cannot say which model is best.** `OnePassUCB` beats both
+# tabular agents and the controls. These seeds cannot tell it from UCRL-MNL or ORRL-MNL, nor even
+# from the two linear agents, whose model is wrong. Its mean lies above its median, because a few
+# runs cost far more than the rest. The least mean belongs to `CertifiedUCB`, which was not tuned at
+# all.
+#
+# **On the random MDP, the right model is what matters.** `OnePassUCB` beats the tabular and the
+# linear agents. But it cannot be told from the greedy agent, which shares its estimator: every pair
+# teaches something about all the others, so a bonus has little to add. In the median run
+# `CertifiedUCB` pays more for its caution.
+
+# %%
+if enough_data:
+    mean, median, verdict = main["mean"], main["median"], main["verdict"]
+    tabular, linears = ["UCBVI", "posterior sampling"], ["UCRL-VTR", "UCRL-VTR+"]
+    cousins = ["UCRL-MNL", "ORRL-MNL"]
+    river = mean["RiverSwim"]
+    assert river["greedy"] < 0.1 < river[["OnePassUCB", *cousins]].min()
+    assert river.drop(["LSVI-UCB", "uniform"]).max() < river["LSVI-UCB"] / 100
+    assert set(verdict["ladder"][[*tabular, "greedy", "uniform"]]) == {"worse"}
+    assert set(verdict["ladder"][cousins + linears]) == {"-"}
+    assert mean["ladder", "OnePassUCB"] > median["ladder", "OnePassUCB"]
+    assert mean["ladder"].idxmin() == "CertifiedUCB"
+    assert set(verdict["random MDP"][tabular + linears]) == {"worse"}
+    assert verdict["random MDP", "greedy"] == "-"
+    assert median["random MDP", "CertifiedUCB"] > median["random MDP", "OnePassUCB"]
+
+# %% [markdown]
+# A total hides whether an agent is still paying. On logarithmic axes, a curve of slope 1 belongs to
+# an agent that has stopped improving, and a flat one to an agent that has found the best policy.
+
+
+# %%
+def draw_curves(results, bands, **settings):
+    fig, axes = plt.subplots(1, len(results), figsize=(9, 4.4))
+    for ax, (name, result) in zip(axes, results.items(), strict=True):
+        for agent, regret in result.regret.items():
+            k = np.unique(np.geomspace(1, regret.shape[1], 120).round().astype(int))
+            totals = regret.cumsum(axis=1)[:, k - 1]
+            plots.plot_band(ax, k, totals if bands else totals.mean(axis=0), agent)
+        ax.set(title=name, xlabel="episode $k$", **settings)
+    axes[0].set(ylabel="cumulative regret")
+    fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return fig, axes
+
+
+fig, axes = draw_curves(results, False, xscale="log", yscale="log", ylim=(0.1, 6 * episodes))
+caption = (
+    f"{episodes:,} episodes, tuned constants. Means of {seeds} seeds; the previous figure has the "
+    "errors. On RiverSwim several agents lie below the frame; elsewhere some curves coincide."
+)
+show(fig, "09_regret_curves", caption, per_seed(results, 3))
+
+# %% [markdown]
+# ### Time and memory
+#
+# The times come from the stored benchmark, and include playing the episode and computing its exact
+# regret; the uniform agent shows what that costs. The benchmark's random MDP is larger than the one
+# above. For memory we count the bytes needed to save an agent, less those of the problem's
+# description, which all agents share.
+
+# %%
+timed = {
+    "RiverSwim (4,12)": river_swim(),
+    "ladder": ladder(),
+    "S=150 A=4 U=5 d=8 H=10": random_mdp(150, 4),
+}
+rows = []
+for name, mdp in timed.items():
+    for label, make in (tuned(tuning["ladder"]) | untuned).items():
+        agent, sizes = make(mdp.known), []
+        for more in 10, 90:
+            run(mdp, agent, more, seed=more)
+            sizes.append(len(pickle.dumps(agent)) - len(pickle.dumps(agent.known)))
+        assert abs(sizes[1] - sizes[0]) <= 8  # ten times the episodes, and no more memory
+        rows.append((name, label, sizes[1]))
+cost = pd.DataFrame(rows, columns=["problem", "agent", "bytes"]).query("agent != 'greedy'")
+memory = cost.pivot_table("bytes", "agent", "problem", sort=False)
+print((memory / 1000).round().astype(int).rename_axis(columns="kilobytes").to_string())
+assert np.all(memory.loc["OnePassUCB"] > memory.loc[["UCBVI", "UCRL-VTR+"]].max())
+
+# %%
+times = benchmark_table("agents")
+cost = cost.merge(times)
+fig, axes = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True)
+for name, marker in zip(timed, "os^", strict=True):
+    part = cost[cost["problem"] == name]
+    for ax, column in zip(axes, ["microseconds", "bytes"], strict=True):
+        ax.semilogx(part[column], part["agent"], marker, fillstyle="none", label=name)
+        ax.grid(axis="y", alpha=0.3, visible=True)
+axes[0].set(xlabel="microseconds an episode")
+axes[1].set(xlabel="bytes that the agent holds")
+axes[0].invert_yaxis()
+fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+caption = (
+    "One instance of each problem. Left: the stored benchmark, best of three runs at fixed radii. "
+    "Right: bytes counted in this notebook after 100 episodes."
+)
+show(fig, "09_time_and_memory", caption, cost)
+
+# %% [markdown]
+# The one-pass update makes `OnePassUCB` cheaper in time than UCRL-MNL, which refits. It is not the
+# cheapest agent: UCBVI needs no matrices, and the linear agents need one norm for each pair where
+# it needs two for each successor. Nor is it the smallest. What it has *learned* is only
+# $H(d + d^2)$ numbers, against a table's $HSAU$, but our implementation also keeps copies of the
+# features and three planning tables of $HSAU$ numbers each. No agent's memory grows with $k$, since
+# in a finite MDP counts can stand in for the log.
+#
+# ### Beside the published times
+#
+# Cho, Hwang, Lee and Oh report the times of 1,000 RiverSwim episodes (checked in their paper; they
+# state no tuning, and we do not match their figures to one size of river). We also have timings of
+# the public UCRL-MNL code and of the tabular agents in the rlberry library. **All of these come
+# from other machines than ours**, so only differences of an order of magnitude mean anything.
+
+# %%
+small, large = "RiverSwim (4,12)", "RiverSwim (8,24)"
+elsewhere = [  # milliseconds an episode
+    ("UCRL-MNL", "Cho et al.", "RiverSwim, as published", 4302),
+    ("UCRL-MNL+", "Cho et al.", "RiverSwim, as published", 70.1),
+    ("ORRL-MNL", "Cho et al.", "RiverSwim, as published", 76.2),
+    ("UCRL-MNL", "public code", small, 3),
+    ("UCRL-MNL", "public code", large, 17),
+    *[("tabular agents", "rlberry", small, ms) for ms in (0.3, 0.4)],
+    *[("tabular agents", "rlberry", large, ms) for ms in (0.6, 1.7)],
+]
+elsewhere = pd.DataFrame(elsewhere, columns=["agent", "source", "problem", "milliseconds"])
+elsewhere["source"] += ", another machine"
+order = ["UCRL-MNL", "UCRL-MNL+", "OnePassUCB", "ORRL-MNL", "tabular agents", "UCBVI"]
+order += ["posterior sampling"]
+here = times[times["problem"].isin([small, large]) & times["agent"].isin(order)]
+here = here.assign(source="mnlnb", milliseconds=here["microseconds"] / 1000)[elsewhere.columns]
+beside = pd.concat([elsewhere, here]).set_index("agent").loc[order].reset_index()
+
+# %%
+labels = beside["agent"] + " (" + beside["source"] + ")"
+fig, ax = plt.subplots(figsize=(9, 4.2))
+for name, marker in (small, "o"), (large, "s"), ("RiverSwim, as published", "D"):
+    part = beside["problem"] == name
+    rows = pd.factorize(labels)[0][part]
+    ax.semilogx(beside["milliseconds"][part], rows, marker, fillstyle="none", label=name)
+ax.set_yticks(range(labels.nunique()), labels.unique())
+ax.set(xlabel="milliseconds an episode")
+ax.invert_yaxis()
+ax.grid(axis="y", alpha=0.3)
+ax.legend(loc="lower right")
+caption = (
+    "Our stored benchmark beside times from other machines. For rlberry the two marks of each "
+    "size are the ends of the range over its agents. UCRL-MNL+ is nearly the same as OnePassUCB."
+)
+show(fig, "09_published_times", caption, beside)
+
+# %% [markdown]
+# The order agrees with the published one: refitting costs more than a one-pass update. But the
+# times of one algorithm, UCRL-MNL, span orders of magnitude. A published time measures a program as
+# much as an algorithm. Ours are compiled, and our UCRL-MNL fits to counts.
+#
+# ## More states, the same dimension
+#
+# The point of a model is that regret should follow $d$ and not $S$. We grow the random MDP at fixed
+# $d$, and every agent keeps the grid point that it chose at $S = 20$. A larger problem might simply
+# have more at stake, and the uniform agent's regret tells us whether it does.
+
+# %%
+agents = tuned(tuning["random MDP"].loc[["UCBVI", "posterior sampling", "OnePassUCB"]]) | untuned
+sizes = [10, 20, 40, 80]
+grown = {S: play(partial(random_problem, states=S), agents, side_episodes, seeds) for S in sizes}
+growth = per_seed(grown, 1).rename(columns={"problem": "S"})
+wide = growth.pivot_table("regret", ["agent", "seed"], "S", sort=False)
+fits = wide.apply(lambda row: np.polyfit(np.log(sizes), np.log(row.clip(1e-9)), 1)[0], axis=1)
+slopes = fits.groupby("agent", sort=False).agg(slope="mean", error="sem")
+print(wide.groupby("agent", sort=False).mean().round().join(slopes.round(2) + 0.0).to_string())
+
+# %%
+fig, ax = plt.subplots(figsize=(7.5, 3.8))
+for name in slopes.index.drop("uniform"):
+    plots.plot_band(ax, sizes, wide.loc[name], name, marker=".")
+top = 1.6 * wide.drop("uniform").groupby("agent").mean().max(axis=None)
+ax.set(xscale="log", xlabel="number of states $S$", ylabel="total regret", ylim=(0, top))
+ax.set_xticks(sizes, sizes)
+ax.set_xticks([], minor=True)
+fig.legend(loc="outside right upper")
+caption = (
+    f"Random MDPs with d = 4, after {side_episodes:,} episodes; constants tuned at S = 20. Means "
+    f"of {seeds} seeds; bands are two standard errors each way."
+)
+show(fig, "09_regret_against_states", caption, growth)
+if enough_data:
+    slope, error = slopes["slope"], slopes["error"]
+    assert slope["posterior sampling"] - 2 * error["posterior sampling"] > slope["uniform"] > 0
+    assert abs(slope["posterior sampling"] - 0.5) < 0.15
+    assert abs(slope["OnePassUCB"]) < 2 * error["OnePassUCB"] and slope["greedy"] < slope["uniform"]
+    assert abs(slope["CertifiedUCB"] - slope["uniform"]) < 2 * error["CertifiedUCB"]
+    assert slope["UCBVI"] < slope["posterior sampling"]
+    assert np.all(wide.loc["UCBVI"].mean() > 4 * wide.loc["OnePassUCB"].mean())
+
+# %% [markdown]
+# The slopes are those of log regret against $\log S$, fitted seed by seed. Posterior sampling's
+# regret grows about as $\sqrt{S}$, like the tabular lower bound, and clearly faster than the
+# stakes. `OnePassUCB` shows no growth that we can detect, as the talk promises. The credit belongs
+# to the model, since the greedy agent shows none either. `CertifiedUCB` cannot be told from growing
+# with the stakes.
+#
+# UCBVI is far behind the MNL agents at every size, but its slope is smaller, and we do not claim
+# that it shows the growth. Its radius is tuned and far below the proved one, so no theorem says how
+# it should scale.
+#
+# ## When the model is wrong
+#
+# So far the world has obeyed the MNL model, which favours the talk. Here are three worlds with
+# $S = 10$, $A = 4$ and $H = 8$, in which one state pays 1. The agents are told
+# that all stages are alike, so that they soon have enough data for a wrong model to show.
+#
+# - In the **linear mixture** the transitions are a blend of three known random tables, and the
+#   features are those tables' entries. The linear agents are right, and the MNL agents wrong.
+# - The **steep MNL** problem has $B = 8$, far from where the softmax is nearly linear. The MNL
+#   agents are right, and the linear agents wrong.
+# - With **hidden features** the world is that same one, but agents see only two of its four
+#   coordinates. Only the table is right.
+#
+# Where the MNL model is wrong, its agents are given a bound $B$ that covers the best MNL fit.
+
+
+# %%
+def linear_mixture(seed):
+    rng = np.random.default_rng(seed)
+    bases = np.moveaxis(rng.dirichlet(np.full(10, 0.2), (3, 10, 4)), 0, -1)  # (S, A, S, d)
+    rewards = np.outer(np.arange(10) == 9, np.ones(4))
+    return MDP.from_transitions(
+        bases @ rng.dirichlet([1, 1, 1]), rewards, horizon=8, features=bases
+    )
+
+
+def steep_mnl(seed):
+    return random_mdp(10, 4, outcomes=5, dim=4, horizon=8, bound=8, seed=seed, shared=True)
+
+
+def hidden_features(seed):
+    mdp, table, phi = steep_mnl(seed), np.zeros((10, 4, 10)), np.zeros((10, 4, 10, 2))
+    np.put_along_axis(table, mdp.known.successors, mdp.probabilities[0], axis=2)
+    np.put_along_axis(phi, mdp.known.successors[..., None], mdp.known.features[..., :2], axis=2)
+    return MDP.from_transitions(table, mdp.known.rewards, horizon=8, features=phi)
+
+
+assert_allclose(hidden_features(0).optimal_values, steep_mnl(0).optimal_values)
+
+# %% [markdown]
+# We tune afresh for each world, with the same grid. The column "late" is the regret of an episode
+# in the last fifth of the run.
+
+# %%
+worlds = {"linear mixture": linear_mixture, "steep MNL": steep_mnl, "hidden": hidden_features}
+entries = {name: tunable[name] for name in ["UCBVI", "UCRL-VTR", "UCRL-VTR+", "OnePassUCB"]}
+outcomes, tables = {}, {}
+for name, world in worlds.items():
+    choice = tune(world, entries)
+    outcomes[name] = play(world, tuned(choice) | untuned, side_episodes, seeds)
+    late = [r[:, 4 * side_episodes // 5 :].mean() for r in outcomes[name].regret.values()]
+    tables[name] = compare(outcomes[name]).assign(late=np.round(late, 3) + 0.0)
+    tables[name]["point"] = choice["chosen"].astype(str) + " " + choice["edge"]
+wrong = pd.concat(tables).fillna({"point": ""})
+print(wrong.drop(columns="median").to_string())
+
+# %%
+fig, axes = draw_curves(outcomes, True)
+for ax, name, right in zip(axes, worlds, ["linear", "MNL", "neither"], strict=True):
+    top = 1.5 * wrong["mean"][name].drop("uniform").max() + 1
+    ax.set(title=f"{name} ({right} is right)", ylim=(0, top))
+caption = (
+    f"Three worlds, {side_episodes:,} episodes, constants tuned for each. Means of {seeds} seeds; "
+    "bands are two standard errors each way. The uniform agent leaves the frame."
+)
+show(fig, "09_wrong_models", caption, per_seed(outcomes, 5))
+if enough_data:
+    late, models = wrong["late"].unstack(), ["UCRL-VTR", "UCRL-VTR+", "OnePassUCB", "CertifiedUCB"]
+    assert late.loc["linear mixture", models[:2]].max() < late.loc["linear mixture", "UCBVI"]
+    assert late.loc["linear mixture", "UCBVI"] < late.loc["linear mixture", models[2:]].min()
+    assert late.loc["steep MNL", models[2:]].max() < late.loc["steep MNL", models[:2]].min() / 50
+    assert late.loc["steep MNL", "UCBVI"] < late.loc["steep MNL", models[:2]].min() / 50
+    assert wrong["verdict"]["linear mixture", "UCBVI"] == "-"
+    assert late.loc["hidden", "UCBVI"] < late.loc["hidden", models].min() / 50
+
+# %% [markdown]
+# Each model wins at home. On the linear mixture **the talk's agent loses**: late in the run it pays
+# more for each episode, on average, than the linear agents and even the table, though its total
+# cannot be told from the table's. On the steep problem the linear agents are the ones that go on
+# paying. With hidden features all four models do, and UCBVI is far ahead. A table has no model to
+# be wrong. The errors are large because the harm of a wrong model varies greatly from one instance
+# to the next.
+#
+# Two questions remain. Would more data help an MNL agent? We can plan in the best MNL fit to the
+# true table, with every pair weighted equally, and compute that plan's regret. And does
+# `CertifiedUCB` notice? It claims an interval that holds both its policy's value and the optimal
+# value, and it raises a `RefutedWarning` and withdraws the claim if the data contradict its set.
+
+
+# %%
+def audit(mdp, seed):
+    known, rng, false = mdp.known, np.random.default_rng([seed, 9]), False
+    fit = mnlnb.probabilities(mdp.theta, known.features, known.mask)[None]
+    floor = mdp.optimal_value - mdp.value(
+        mnlnb.plan_with_bonus(known, fit, 0 * fit[..., 0], rng)[0]
+    )
+    agent = certified(known)
+    for _ in range(side_episodes):
+        states, actions, regret = mdp.play(agent.plan(rng), rng)
+        lower, upper = agent.certificate()
+        false |= not lower <= mdp.optimal_value - regret + 1e-9 or upper < mdp.optimal_value - 1e-9
+        agent.observe(states, actions)
+    return floor, false, agent.refuted
+
+
+rows = {name: [audit(world(s), s) for s in range(seeds)] for name, world in worlds.items()}
+columns = ["regret of the best fit", "share with a false claim", "share refuted"]
+audits = pd.DataFrame({name: np.mean(row, axis=0) for name, row in rows.items()}, columns).T
+print((audits.round(3) + 0.0).to_string())
+if enough_data:
+    floor, false, refuted = (audits[column] for column in columns)
+    misled = ["linear mixture", "hidden"]
+    assert_allclose(late.loc[misled, "OnePassUCB"], floor[misled], rtol=0.25)
+    assert false["steep MNL"] == refuted["steep MNL"] == 0 and false["hidden"] > refuted["hidden"]
+
+# %% [markdown]
+# Where the model is wrong, `OnePassUCB` ends up paying about what the best fit pays. The fault is
+# in the model, and more data will not mend it. Where the model is right, no certificate was false.
+# But with hidden features more runs made a false claim than raised the warning. **A certificate
+# assumes the model, and silence is no evidence that the model holds.**
+#
+# ## Your own agent
+#
+# An agent is any object with two methods. `plan(rng)` returns an action for each stage and state,
+# and `observe(states, actions)` receives the episode. Let us invent one. Posterior sampling needed
+# no bonus, and the MNL model shares data between pairs, so we combine them: we treat
+# $N(\theta_k, \beta^2\mathcal{H}^{-1})$ as a posterior, draw a parameter from it, and plan as if
+# that were the truth. If $\mathcal{H} = LL^\top$ and $z$ is standard normal, $L^{-\top} z$ has
+# covariance $\mathcal{H}^{-1}$. To learn, we take one Newton step on each transition's log-loss.
+# This is a heuristic, and we claim no guarantee for it.
+
+
+# %%
+class SampledMNL:
+    def __init__(self, known, radius):
+        self.known, self.radius = known, radius
+        self.theta = np.zeros((known.horizon, known.dim))
+        self.hessian = np.tile(np.eye(known.dim), (known.horizon, 1, 1))
+
+    def plan(self, rng):
+        known, z = self.known, rng.standard_normal((*self.theta.shape, 1))
+        noise = np.linalg.solve(np.linalg.cholesky(self.hessian).mT, z)[..., 0]
+        logits = np.einsum("saud,hd->hsau", known.features, self.theta + self.radius * noise)
+        p = softmax(logits + known.offsets, axis=-1)  # the offsets are -inf for padding
+        return mnlnb.plan_with_bonus(known, p, np.zeros(p.shape[:3]), rng)[0]
+
+    def observe(self, states, actions):
+        _, came = self.known.transitions(states, actions)  # which successor, at each stage
+        phi, offsets = (x[states[:-1], actions] for x in (self.known.features, self.known.offsets))
+        p = softmax(np.vecdot(phi, self.theta[:, None]) + offsets, axis=-1)
+        centred = phi - p[:, None] @ phi
+        self.hessian += centred.mT @ (p[..., None] * centred)
+        downhill = centred[np.arange(len(came)), came]  # minus the gradient of the log-loss
+        self.theta += np.linalg.solve(self.hessian, downhill[..., None])[..., 0]
+
+
+# %% [markdown]
+# It gets the same five tries as everyone else, centred like posterior sampling's on the Bayesian
+# choice, $\beta = 1$. Then it meets the same ladders.
+
+# %%
+mine = {"SampledMNL": (SampledMNL, lambda known: 16)}
+choice = tune(ladder, mine)
+print(choice.to_string(), end="\n\n")
+agents = tuned(choice, mine) | tuned(tuning["ladder"].loc[["OnePassUCB"]]) | untuned
+contest = compare(play(ladder, agents, side_episodes, seeds))
+print(contest.to_string())
+if enough_data:
+    assert contest["mean"]["SampledMNL"] < contest["mean"]["greedy"] / 3
+    assert contest["verdict"]["SampledMNL"] != "better"
+
+# %% [markdown]
+# Our invention explores well enough to leave the greedy agent far behind, but it does not beat
+# `OnePassUCB`. To try your own idea, change the class and run these two cells again.
+#
+# ## Your own MDP
+#
+# A server has a queue of up to nine jobs. In each step a job arrives with probability $1/2$, and
+# one is finished with a probability that depends on which of three speeds we pay for. Waiting jobs
+# cost money too. We know the prices, but not the probabilities.
+#
+# `MDP.from_transitions` needs only the table of probabilities and the rewards, scaled to $[0,1]$.
+# By default it gives each outcome its own feature, so the MNL model is exact but no smaller than
+# the table. We know more than that: a speed works in the same way however long the queue is. So we
+# also try features that name only the speed and the direction of the move. At the two ends of the
+# queue a blocked move adds its probability to staying put, so those moves get features of their
+# own.
+
+# %%
+length, arrival = 10, 0.5
+service, price = np.array([0.2, 0.6, 0.9]), np.array([0.0, 0.1, 0.35])
+table, phi = np.zeros((length, 3, length)), np.zeros((length, 3, length, 3, 4))
+for s, a in np.ndindex(length, 3):
+    down, up = service[a] * (1 - arrival) * (s > 0), arrival * (1 - service[a]) * (s < length - 1)
+    table[s, a, s] = 1 - down - up
+    if down:
+        table[s, a, s - 1], phi[s, a, s - 1, a, 0 if up else 2] = down, 1
+    if up:
+        table[s, a, s + 1], phi[s, a, s + 1, a, 1 if down else 3] = up, 1
+rewards = 1 - price - 0.65 * np.arange(length)[:, None] / (length - 1)
+queue = partial(MDP.from_transitions, table, rewards.clip(0, 1), horizon=20, start=3)
+queues = {"default": queue(), "by speed": queue(features=phi.reshape(length, 3, length, 12))}
+for name, mdp in queues.items():
+    known = mdp.known
+    fitted = mnlnb.probabilities(mdp.theta, known.features, known.mask)
+    assert_allclose(fitted, mdp.probabilities[0], atol=1e-6)  # the MNL model is exact
+    print(f"{name}: {mdp}")
+print("the best first speed for each length of queue:", mdp.optimal_policy[0])
+
+# %% [markdown]
+# With a problem of one's own there are seldom spare copies to tune on. So we run only agents that
+# need no tuning, and give posterior sampling the flat prior.
+
+# %%
+agents = {"posterior sampling": PosteriorSampling} | untuned
+served = {name: play(mdp, agents, side_episodes, seeds).summary() for name, mdp in queues.items()}
+served = pd.concat(served, axis=1)
+print(served.round(1).to_string())
+if enough_data:
+    default, by_speed = served["default", "regret"], served["by speed", "regret"]
+    assert by_speed["CertifiedUCB"] < default["posterior sampling"] < default["CertifiedUCB"]
+
+# %% [markdown]
+# With the default features the MNL agent has as much to learn as a table, and it loses to posterior
+# sampling. With features that say what we know about queues, it wins. The gain comes from the
+# features, and the MNL model is a way to use them.
+#
+# ## What this does and does not show
+#
+# - These are tuned agents. The theorems concern other constants and the worst case, and no ranking
+#   here confirms or refutes one. In particular, tuning absorbs UCRL-MNL's factor $1/\kappa$.
+# - We tuned one number for each agent, on a coarse grid, a few seeds and runs shorter than those
+#   reported. Short runs favour small radii. Other ridges might change the order, as exercise 9.4
+#   shows.
+# - The intervals assume roughly normal means, which is doubtful on the ladder, and we made dozens
+#   of comparisons without a correction. A dash means that we cannot tell, and not that two agents
+#   are equal.
+# - The rivals are our versions, mostly from memory of their papers. The talk's Algorithm 1 is
+#   absent because it is too slow for these runs; chapter 02 measures it.
+# - All the problems are small, and all but RiverSwim are ours. We gave the MNL agents the true
+#   bound $B$, and everyone the rewards and the successors.
+#
+# ## Exercises
+#
+# ### Exercise 9.1 (derive)
+#
+# Why do linear agents do as well as they do on MNL problems? Show that near $\theta = 0$ the
+# softmax is $p_i(\theta) \approx 1/U + \psi_i^\top w$, and find $w$. Define `linearised(phi,
+# theta)` for features of shape `(U, d)`. The check confirms that the error is of second order.
+
+# %% [markdown] tags=["solution"]
+# Since $\log p_i = \phi_i^\top\theta - \log\sum_j \exp(\phi_j^\top\theta)$, the gradient of $p_i$
+# is $p_i(\phi_i - \sum_j p_j\phi_j)$. At $\theta = 0$ every $p_j$ is $1/U$, and the gradient is
+# $\psi_i/U$. So $w = \theta/U$. One $w$ serves all pairs only if those with a choice of successor
+# have the same $U$.
+
+
+# %% tags=["solution"]
+def linearised(phi, theta):
+    return (1 + (phi - phi.mean(axis=0)) @ theta) / len(phi)
+
+
+# %%
+rng = np.random.default_rng(0)
+phi, theta = rng.normal(size=(5, 3)), rng.normal(size=3)
+errors = [abs(softmax(phi @ theta * t) - linearised(phi, theta * t)).max() for t in (1e-2, 1e-3)]
+assert_allclose(errors[0] / errors[1], 100, rtol=0.05)
+
+# %% [markdown]
+# ### Exercise 9.2 (derive)
+#
+# Posterior sampling has a Bernstein bonus in disguise. Let $a_i = n_i + \alpha$, $N = \sum_i a_i$
+# and $m_i = a_i/N$. A Dirichlet draw has covariance $(\mathrm{diag}(m) - mm^\top)/(N+1)$. Find the
+# standard deviation of $F$ in (9.3), and compare it with (9.2). Define `spread(a, values)`.
+
+# %% [markdown] tags=["solution"]
+# The variance of $\tilde p^\top V$ is $V^\top(\mathrm{diag}(m) - mm^\top)V/(N+1)$. The numerator is
+# $\sum_i m_i V_i^2 - (m^\top V)^2$, the variance $v$ of $V$ under $m$. So the standard deviation is
+# $\sqrt{v/(N+1)}$: the leading bonus of (9.2) at $\beta = 1$, but with a random sign.
+
+
+# %% tags=["solution"]
+def spread(a, values):
+    mean = a / a.sum()
+    return np.sqrt(mean @ (values - mean @ values) ** 2 / (a.sum() + 1))
+
+
+# %%
+a, values = np.array([4.0, 1.5, 0.5]), np.array([0.0, 2.0, 7.0])
+assert_allclose(spread(a, values), np.std(rng.dirichlet(a, 200_000) @ values), rtol=0.01)
+
+# %% [markdown]
+# ### Exercise 9.3 (implement)
+#
+# Write (9.2) as `bernstein(counts, later, radius, horizon)`. Both arrays have shape `(S, A, U)`,
+# and hold $n_i$ and $V_i$, with zeros for padding. Take care of $n = 0$. The check plans with your
+# function and compares the values with the library's.
+
+
+# %% tags=["solution"]
+def bernstein(counts, later, radius, horizon):
+    visits = counts.sum(axis=-1)
+    n = np.maximum(visits, 1)
+    mean = np.vecdot(counts, later) / n
+    variance = np.vecdot(counts, (later - mean[..., None]) ** 2) / n
+    hope = mean + radius * np.sqrt(variance / n) + radius**2 * horizon / n  # (9.2)
+    return np.minimum(later.max(axis=-1), np.where(visits > 0, hope, np.inf))
+
+
+# %%
+mdp = ladder()
+known, agent = mdp.known, UCBVI(mdp.known, 0.2)
+run(mdp, agent, 300)
+agent.plan(rng)
+_, values = mnlnb.backward_induction(
+    known, lambda h, v: bernstein(agent.counts[h], v[known.successors] * known.mask, 0.2, 12), rng
+)
+assert_allclose(values, agent.values, atol=1e-6)
+
+# %% [markdown]
+# ### Exercise 9.4 (investigate)
+#
+# LSVI-UCB did badly. Is that the fault of the method, or of the ridge that we did not tune? Work
+# out from (9.8) what an untried action is worth, and why a tried one can look better for ever. Then
+# choose `lsvi_radius` and `lsvi_ridge` so that on RiverSwim it has less than half the regret of
+# every point of our grid.
+
+# %% [markdown] tags=["solution"]
+# An untried action has $F = \beta/\sqrt{\lambda}$, with no future at all, whereas a tried one also
+# collects the bonuses of all later stages. With $\lambda = 1$, a small $\beta$ therefore repeats
+# whatever it did first, and a large one explores for a very long time. A small ridge separates the
+# two jobs: it makes $\beta/\sqrt{\lambda}$ as large as $H$, while $\beta/\sqrt{n}$ stays small.
+
+# %% tags=["solution"]
+lsvi_radius, lsvi_ridge = 0.1, 1e-4
+
+# %%
+agents = {point: at_point(*tunable["LSVI-UCB"], point) for point in multiples}
+agents["yours"] = partial(LSVIUCB, radius=lsvi_radius, ridge=lsvi_ridge)
+totals = play(river_swim(), agents, 1_000, 3).summary()["regret"]
+print(f"yours {totals['yours']:.0f}; the best of the grid {totals.drop('yours').min():.0f}")
+assert totals["yours"] < totals.drop("yours").min() / 2
+
+# %% [markdown]
+# ### Open problem
+#
+# The MNL agents win when their features are right, and can lose badly to a table when they are not.
+# Is there a one-pass agent that is not told which is the case, has regret free of $S$ when the
+# model holds, and stays within a modest factor of the table's when it does not? Our audit shows one
+# obstacle: a wrong model can go on looking consistent to a test that only compares it with other
+# parameters of the same model.
