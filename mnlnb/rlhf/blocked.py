@@ -17,7 +17,6 @@ from threadpoolctl import ThreadpoolController
 from mnlnb import kernels
 from mnlnb.checks import Array, Indices
 
-
 _pools = cache(ThreadpoolController)
 
 
