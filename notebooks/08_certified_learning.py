@@ -849,7 +849,7 @@ if enough_data:
 # the tuned agent and the greedy one have less regret. The bandit's fresh arms likewise explore for
 # free, and there the greedy agent is about as good as any. Read the tuned agent's means on the
 # ladders with care, beside their standard errors and medians: a few seeds on which it gives up on
-# the best route can rule a mean.
+# the best route can rule a mean, so it may lose on average and still win on a typical seed.
 #
 # ## Label until the gap is small
 #
@@ -1038,6 +1038,7 @@ for dim, marker in zip(table, "os^v", strict=True):
 ax.set(xscale="log", ylim=(0, 1.05), xlabel=r"bound $B$ times the feature norm")
 ax.set(ylabel="width of a certified probability")
 ax.set_xticks(bounds, map(str, bounds))
+ax.minorticks_off()
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 caption = "After 6,400 random comparisons; means of 2 seeds. An interval of width 1 says nothing."
 show(fig, "08_too_wide", caption, widths)
