@@ -52,7 +52,9 @@ def _newton(
             move, promised = move / 2, promised / 2
             continue
         theta, best, gradient, hessian = trial, value, gradient + pull, rows.T @ rows + penalty
+        rounding = 0.0  # a move this small is lost in theta's last digits
         for j in range(len(theta)):
+            rounding += hessian[j, j] * (1e-13 * theta[j]) ** 2
             hessian[j, j] *= 1 + 1e-13  # keeps collinear features factorable
         factor, step = np.linalg.cholesky(hessian).T.copy(), gradient.copy()
         kernels.solve_lower(factor, step)
@@ -63,7 +65,7 @@ def _newton(
         if dot(target, target) > bound**2:
             kernels.project(factor, target, bound)
         move = target - theta
-        if dot(move, hessian @ move) <= 1e-12 * value:
+        if dot(move, hessian @ move) <= 1e-12 * value + rounding:
             return target
         promised = dot(gradient, move)
     raise RuntimeError("Newton's method did not converge; a larger ridge would help")

@@ -76,6 +76,16 @@ def test_implicit_steps_solve_their_problem_and_obey_lemma_1(bound):
         assert after <= 4 * gradient(new, phi, y) @ (rival - new) + before - move + 1e-9
 
 
+@pytest.mark.parametrize(("seed", "ridge"), [(s, r) for s in range(8) for r in (1e-7, 1e-6)])
+def test_implicit_steps_converge_on_the_sphere_when_the_loss_is_all_but_zero(seed, ridge):
+    rng = np.random.default_rng(seed)
+    omd, axis = ImplicitOMD(3, 40, ridge), rng.normal(size=3)
+    axis /= np.linalg.norm(axis)
+    for length in np.geomspace(0.05, 3, 12):
+        omd.update([0 * axis, length * axis], 1)
+    assert_allclose(omd.theta, 40 * axis)
+
+
 def test_one_pass_ends_near_the_mle():
     phis, ys, truth = stream(2, 5000)
     omd, mle = OMD(4, 5), fit_mle(phis, ys)
