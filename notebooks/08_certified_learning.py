@@ -207,9 +207,10 @@ assert high - low < 0.3
 #
 # ## How much curvature is safe?
 #
-# All that we need from $C_t$ is how far one logit can exceed another. Drop the index $t$, and let
-# $z = \phi_j - \phi_i$. Cauchy–Schwarz, once in the ellipsoid and once in the ball, gives for every
-# $\theta^\star$ in the set
+# All that we need from $C_t$ is how far one logit $\phi_i^\top\theta$ can exceed another. Drop the
+# index $t$, so that $\theta$ is now the estimate, and let $\theta^\star$ stand for any point of the
+# set, since any might be the truth. For $z = \phi_j - \phi_i$, Cauchy–Schwarz, once in the
+# ellipsoid and once in the ball, gives
 #
 # $$
 # z^\top\theta^\star \le b_{ij} = \min\left( z^\top\theta + \beta \lVert z
@@ -232,8 +233,9 @@ assert high - low < 0.3
 # ### Two outcomes
 #
 # With $z = \phi_2 - \phi_1$ and $f(x) = \log(1 + e^x)$, the loss is $f(z^\top\theta)$ plus a term
-# linear in $\theta$. Let $x_0$ be the estimate's logit $z^\top\theta$, and $x$ the true one. The
-# left side of (8.2), less the gradient term, is then exactly $\frac12 s(x) (x - x_0)^2$, where
+# linear in $\theta$. Let $x_0 = z^\top\theta$ and $x = z^\top\theta^\star$. The left side of (8.2),
+# less the gradient term, is the *remainder*. The linear term cancels in it, and so it is exactly
+# $\frac12 s(x) (x - x_0)^2$, where
 #
 # $$
 # s(x) = \frac{2 \left[ f(x) - f(x_0) - \sigma(x_0)(x - x_0) \right]}{(x - x_0)^2}
@@ -251,9 +253,9 @@ assert high - low < 0.3
 # positive and tends to 0 at both infinities, since $f$ grows only linearly. So it crosses some
 # level $m \ne s(x_0)$ four times: up, down into the dip, up, and down. The function
 # $F(x) = \frac12 (s(x) - m)(x - x_0)^2$ vanishes at those four points and at $x_0$. By Rolle's
-# theorem $F'$ has four zeros strictly between these five, and it has a fifth at $x_0$. Hence
-# $F'' = \dot\sigma - m$ has four zeros. But $\dot\sigma$ rises once and falls once, so it has at
-# most two. $\square$
+# theorem $F'$ has four zeros strictly between these five, and it has a fifth at $x_0$, where $F$
+# has a double zero. Hence $F''$ has four zeros. But $F'' = \dot\sigma - m$ by (8.10), and
+# $\dot\sigma$ rises once and falls once, so $F''$ has at most two. $\square$
 #
 # ### More outcomes
 #
@@ -598,7 +600,8 @@ def backed_up(agent, sign, policy=None):
 #
 # 1. **Propose.** Beside the set, run the one-pass estimator of chapter 03 with step $\eta = 1$ and
 #    ridge $d/B^2$. Let $\pi$ be the optimistic policy of (8.17) for *its* centre and matrix, at the
-#    radius $\sqrt d$, the typical size of an estimator's error. Nothing is proved about it.
+#    radius $\sqrt d$, the typical size of an estimator's error in the norm of its Hessian. Nothing
+#    is proved about it.
 # 2. **Check.** Play $\pi$ if the certified sets say that
 #
 # $$
@@ -697,10 +700,15 @@ if enough_data:
 # ### When the check says no
 #
 # So is the check needed? Take a logistic bandit, in which arm $x$ pays 1 with probability
-# $\sigma(x^\top\theta^\star)$. Its bounds are $\sigma$ of the ends of the interval (8.8). Let
-# $d = 1$, with a *sure* arm $x = 0$, whose mean is $1/2$, and a *gamble* $x = 1$. After an unlucky
-# start the proposal writes the gamble off, never pulls it again, and so never learns better. But
-# the sure arm has $W = 0$, so (8.19) allows it only once the gamble is *certified* to be no better.
+# $\sigma(x^\top\theta^\star)$. A pull is an MNL sample with the features $(0, x)$, and an arm's
+# bounds are $\sigma$ of the ends of the interval (8.8) for $z = x$. The proposal, `OnePassBandit`,
+# pulls the arm with the largest $x^\top\theta + \beta \lVert x \rVert_{\mathcal{H}^{-1}}$ for its
+# own estimate, matrix and radius. With the check added, it is `CertifiedBandit`.
+#
+# Let $d = 1$, with a *sure* arm $x = 0$, whose mean is $1/2$, and a *gamble* $x = 1$. After an
+# unlucky start the proposal writes the gamble off, never pulls it again, and so never learns
+# better. But the sure arm has $W = 0$, so (8.19) allows it only once the gamble is *certified* to
+# be no better.
 
 # %%
 arms, rng = np.array([[0.0], [1.0]]), np.random.default_rng(0)
@@ -721,7 +729,8 @@ assert rejected > 0 and bold.choose(arms) == 1
 
 # %% [markdown]
 # There we arranged the bad luck. Now we let it come by itself, and also run the opposite case, in
-# which the gamble really is worse and the proposal is right to drop it.
+# which the gamble really is worse and the proposal is right to drop it. Ties go to the gamble, so
+# that even the greedy agent tries it once.
 
 
 # %%
@@ -1003,8 +1012,9 @@ assert high < 1.1 and not estimator.refuted
 # \ge \frac{4d}{4d/B^2 + \frac14 \sum_t (z_t^\top z)^2}. \tag{8.22}
 # $$
 #
-# If the comparisons are spread evenly over all directions, the sum is about $n/d$. To know a logit
-# to within $\pm\epsilon$ from the ellipsoid then takes $n \ge 16 d^2 (1/\epsilon^2 - 1/B^2)$
+# If the comparisons are spread evenly over all directions, the sum is about $n/d$. The ellipsoid
+# gives a logit to within $\pm\epsilon$ only if the left side is at most $\epsilon^2$, that is, only
+# if $4d/B^2 + n/(4d) \ge 4d/\epsilon^2$. That takes $n \ge 16 d^2 (1/\epsilon^2 - 1/B^2)$
 # labels. We measure both effects with $\lVert \theta^\star \rVert = 2$ and 6,400 labels, as many as
 # Li, Qian, Zhao and Zhou use in the language-model experiment that the talk reports.
 
@@ -1147,7 +1157,7 @@ for bound, (factor, rings) in product([1.0, 2.0], [(0.95, False), (1.05, True)])
 # %% [markdown]
 # ### Open problem
 #
-# Does `CertifiedUCB` have regret of order $\sqrt K$, with no $\kappa$ in the leading term? By
-# (8.20) it is enough to bound the sum of the played policies' widths. The difficulty is that the
-# radius depends on the safe matrices, and they depend on the radius. The last figure suggests that
-# any such theorem must allow for a long wait when $B$ is large.
+# Does `CertifiedUCB` have regret of order $\sqrt K$, with chapter 01's $\kappa$ absent from the
+# leading term? By (8.20) it is enough to bound the sum of the played policies' widths. The
+# difficulty is that the radius depends on the safe matrices, and they depend on the radius. The
+# last figure suggests that any such theorem must allow for a long wait when $B$ is large.

@@ -74,9 +74,10 @@ assert logistic < 1 < linear
 #
 # ## The rivals
 #
-# There are $S$ states, $A$ actions and $H$ stages. A state and action has at most $U$ successors,
-# with features $\phi_i \in \mathbb{R}^d$ and unknown probabilities $p_i$. Every agent is told the
-# rewards $r_h$, the successors and the features. Before each of $K$ episodes it plans backwards,
+# There are $S$ states, $A$ actions and $H$ stages. A *pair* of a state and an action has at most
+# $U$ successors, with features $\phi_i \in \mathbb{R}^d$ and unknown probabilities $p_i$. Every
+# agent is told the rewards $r_h$, the successors and the features. Before each of $K$ episodes it
+# plans backwards,
 #
 # $$
 # Q_h(s,a) = \big[ r_h(s,a) + F_h(s,a) \big]_{[0,H]}, \qquad V_h(s) = \max_a Q_h(s,a), \qquad
@@ -203,8 +204,10 @@ assert logistic < 1 < linear
 # In the MNL model, $p_i(\theta) \propto \exp(\phi_i^\top\theta)$. Move $\theta$ along a vector $u$.
 # By (4.5), $p^\top V$ changes at the rate $\sum_i p_i V_i \bar\phi_i^\top u$, where
 # $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$. At any point of the path that rate is at most
-# $2H \max_i \lvert \phi_i^\top u \rvert$. So with the maximum-likelihood estimate (MLE)
-# $\hat\theta$, and $G = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top$, Cauchy–Schwarz gives
+# $2H \max_i \lvert \phi_i^\top u \rvert$. Let $\hat\theta$ be the maximum-likelihood estimate
+# (MLE), and $G = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top$ over the past visits $t$. If
+# $u = \theta^\star - \hat\theta$ has $\lVert u \rVert_G \le \beta$, then by Cauchy–Schwarz the true
+# $p^\top V$ is at most
 #
 # $$
 # F = p(\hat\theta)^\top V + 2H\beta \max_i \lVert \phi_i \rVert_{G^{-1}}. \tag{9.9}
@@ -228,9 +231,10 @@ assert logistic < 1 < linear
 #
 # If $\xi \sim N(0, H^2\beta^2\mathcal{H}^{-1})$, then $\bar\phi_i^\top\xi$ is normal with standard
 # deviation $H\beta \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}$, which is just the width in (9.10).
-# The largest of $M$ draws falls short of that width with probability $\Phi(1)^M$, where $\Phi$ is
-# the normal distribution function. Taking $M = \lceil 1 - \log(HU) / \log\Phi(1) \rceil$ makes this
-# at most $\Phi(1)/(HU)$, so by a union bound the draws reach $HU$ such widths at once with
+# Of $M$ independent draws $\xi_1, \dots, \xi_M$, all fall short of that width with probability
+# $\Phi(1)^M$, where $\Phi$ is the normal distribution function. Taking
+# $M = \lceil 1 - \log(HU) / \log\Phi(1) \rceil$ makes this at most $\Phi(1)/(HU)$, so by a union
+# bound the draws reach $HU$ such widths at once, one for each stage and successor, with
 # probability at least $1 - \Phi(1)$. The agent is then optimistic often, though not always:
 #
 # $$
@@ -447,8 +451,9 @@ show(fig, "09_regret_table", caption, per_seed(results, 1))
 
 # %% [markdown]
 # **RiverSwim does not test exploration.** The greedy agent is all but perfect there, and the tuned
-# `OnePassUCB` loses to it by a little. So do the other tuned MNL agents. Only LSVI-UCB fails to
-# learn quickly, for a reason that exercise 9.4 uncovers.
+# `OnePassUCB` loses to it by a little, which in a short run is less than the one unit that earns a
+# verdict. So do the other tuned MNL agents. Of the learners, only LSVI-UCB pays much, for a reason
+# that exercise 9.4 uncovers.
 #
 # **On the ladder, features help, but we cannot say which model is best.** `OnePassUCB` beats both
 # tabular agents and the controls. These seeds cannot tell it from UCRL-MNL or ORRL-MNL, nor even
@@ -553,10 +558,10 @@ show(fig, "09_time_and_memory", caption, cost)
 # %% [markdown]
 # The one-pass update makes `OnePassUCB` cheaper in time than UCRL-MNL, which refits. It is not the
 # cheapest agent: UCBVI needs no matrices, and the linear agents need one norm for each pair where
-# it needs two for each successor. Nor is it the smallest. What it has *learned* is only
-# $H(d + d^2)$ numbers, against a table's $HSAU$, but our implementation also keeps copies of the
+# it needs two for each successor. Nor is it the smallest. What it has *learned* is $H(d + d^2)$
+# numbers whatever $S$ is, against a table's $HSAU$, but our implementation also keeps copies of the
 # features and three planning tables of $HSAU$ numbers each. No agent's memory grows with $k$, since
-# in a finite MDP counts can stand in for the log.
+# in a finite MDP counts can stand in for the log of past episodes.
 #
 # ### Beside the published times
 #
@@ -650,12 +655,12 @@ if enough_data:
 # The slopes are those of log regret against $\log S$, fitted seed by seed. Posterior sampling's
 # regret grows about as $\sqrt{S}$, like the tabular lower bound, and clearly faster than the
 # stakes. `OnePassUCB` shows no growth that we can detect, as the talk promises. The credit belongs
-# to the model, since the greedy agent shows none either. `CertifiedUCB` cannot be told from growing
-# with the stakes.
+# to the model, since the greedy agent shows none either. `CertifiedUCB`'s slope cannot be told from
+# the uniform agent's, so its regret may grow as the stakes do.
 #
-# UCBVI is far behind the MNL agents at every size, but its slope is smaller, and we do not claim
-# that it shows the growth. Its radius is tuned and far below the proved one, so no theorem says how
-# it should scale.
+# UCBVI is far behind the MNL agents at every size, but its slope is smaller than posterior
+# sampling's, and we do not claim that it shows the growth. Its radius is tuned and far below the
+# proved one, so no theorem says how it should scale.
 #
 # ## When the model is wrong
 #
@@ -733,17 +738,18 @@ if enough_data:
     assert late.loc["hidden", "UCBVI"] < late.loc["hidden", models].min() / 50
 
 # %% [markdown]
-# Each model wins at home. On the linear mixture **the talk's agent loses**: late in the run it pays
-# more for each episode, on average, than the linear agents and even the table, though its total
+# On average, each model wins at home. On the linear mixture **the talk's agent loses**: late in the
+# run it pays more for each episode than the linear agents and even the table, though its total
 # cannot be told from the table's. On the steep problem the linear agents are the ones that go on
 # paying. With hidden features all four models do, and UCBVI is far ahead. A table has no model to
-# be wrong. The errors are large because the harm of a wrong model varies greatly from one instance
-# to the next.
+# be wrong. These are statements about means. The harm of a wrong model varies greatly from one
+# instance to the next, so the errors are large, and with few seeds even a large gap can get a dash.
 #
 # Two questions remain. Would more data help an MNL agent? We can plan in the best MNL fit to the
 # true table, with every pair weighted equally, and compute that plan's regret. And does
 # `CertifiedUCB` notice? It claims an interval that holds both its policy's value and the optimal
-# value, and it raises a `RefutedWarning` and withdraws the claim if the data contradict its set.
+# value. It issues a `RefutedWarning` and withdraws the claim if a longer estimate would have
+# predicted the data far better, which is the alarm (8.15).
 
 
 # %%
@@ -988,7 +994,7 @@ assert_allclose(values, agent.values, atol=1e-6)
 # An untried action has $F = \beta/\sqrt{\lambda}$, with no future at all, whereas a tried one also
 # collects the bonuses of all later stages. With $\lambda = 1$, a small $\beta$ therefore repeats
 # whatever it did first, and a large one explores for a very long time. A small ridge separates the
-# two jobs: it makes $\beta/\sqrt{\lambda}$ as large as $H$, while $\beta/\sqrt{n}$ stays small.
+# two jobs: it brings $\beta/\sqrt{\lambda}$ near $H$, while $\beta/\sqrt{n}$ stays small.
 
 # %% tags=["solution"]
 lsvi_radius, lsvi_ridge = 0.1, 1e-4
