@@ -1,4 +1,5 @@
 import os
 
-# nbval's kernels inherit this: stored outputs hold no progress bars.
+# nbval's kernels inherit these, so that they run as they do under `mnlnb reproduce`.
 os.environ["TQDM_DISABLE"] = "1"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -90,6 +90,7 @@ def execute(source: Path, parameters: dict[str, Any], out: Path) -> list[Path]:
         try:
             with patch.dict(os.environ, settings):
                 os.environ.pop("MPLBACKEND", None)  # the kernel's own backend embeds figures
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small
                 notebook = papermill.execute_notebook(
                     read_source(source),
                     None,
