@@ -583,6 +583,8 @@ if enough_data:
 # | [05. Lower bounds](05_lower_bound.ipynb) | How much regret must every agent pay? |
 # | [06. Online RLHF](06_online_rlhf.ipynb) | Can one pass learn a reward from comparisons? |
 # | [07. Real preferences](07_real_preferences.ipynb) | Does that work on real data, and on yours? |
+# | [08. Certified learning](08_certified_learning.ipynb) | Can a guarantee be run, and not tuned? |
+# | [09. Comparison](09_comparison.ipynb) | How do the rivals do, and how do you add your own? |
 #
 # Each chapter runs on its own, though the ideas build in this order. Each derives a method, writes
 # it in a few lines of NumPy, checks that the library `mnlnb` agrees, and then experiments.

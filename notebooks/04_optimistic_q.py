@@ -964,3 +964,4 @@ for seed in range(3):
 # that keeps a bound like (4.10), needs no tuning, and on the ladder comes within a small factor of
 # the tuned agent's regret in ten thousand episodes? Our audit suggests that a tighter radius alone
 # is not enough: with a ridge of 1, the bonus (4.3) is far too large before the ellipsoid holds.
+# Chapter 08 removes the tuning and keeps a guarantee, but not a bound like (4.10).

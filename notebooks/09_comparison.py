@@ -488,20 +488,20 @@ if enough_data:
 
 
 # %%
-def draw_curves(results, bands, **settings):
+def draw_curves(results, **settings):
     fig, axes = plt.subplots(1, len(results), figsize=(9, 4.4))
     for ax, (name, result) in zip(axes, results.items(), strict=True):
         for agent, regret in result.regret.items():
             k = np.unique(np.geomspace(1, regret.shape[1], 120).round().astype(int))
             totals = regret.cumsum(axis=1)[:, k - 1]
-            plots.plot_band(ax, k, totals if bands else totals.mean(axis=0), agent)
+            plots.plot_band(ax, k, totals.mean(axis=0), agent)
         ax.set(title=name, xlabel="episode $k$", **settings)
     axes[0].set(ylabel="cumulative regret")
     fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return fig, axes
 
 
-fig, axes = draw_curves(results, False, xscale="log", yscale="log", ylim=(0.1, 6 * episodes))
+fig, axes = draw_curves(results, xscale="log", yscale="log", ylim=(0.1, 6 * episodes))
 caption = (
     f"{episodes:,} episodes, tuned constants. Means of {seeds} seeds; the previous figure has the "
     "errors. On RiverSwim several agents lie below the frame; elsewhere some curves coincide."
@@ -719,13 +719,13 @@ wrong = pd.concat(tables).fillna({"point": ""})
 print(wrong.drop(columns="median").to_string())
 
 # %%
-fig, axes = draw_curves(outcomes, True)
+fig, axes = draw_curves(outcomes)
 for ax, name, right in zip(axes, worlds, ["linear", "MNL", "neither"], strict=True):
     top = 1.5 * wrong["mean"][name].drop("uniform").max() + 1
     ax.set(title=f"{name} ({right} is right)", ylim=(0, top))
 caption = (
     f"Three worlds, {side_episodes:,} episodes, constants tuned for each. Means of {seeds} seeds; "
-    "bands are two standard errors each way. The uniform agent leaves the frame."
+    "their errors are large, and in the chapter's table. The uniform agent leaves the frame."
 )
 show(fig, "09_wrong_models", caption, per_seed(outcomes, 5))
 if enough_data:
