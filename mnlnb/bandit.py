@@ -40,16 +40,11 @@ def run_bandit(
     rounds = len(offered) if rounds is None else checks.integer("rounds", rounds, 0)
     checks.fits_in_memory("the regret", rounds)
     means = expit(offered @ checks.floats("theta", theta, offered.shape[-1:]))
-    best, draws = (
-        means.max(axis=-1),
-        np.random.default_rng(checks.integer("seed", seed, 0)).random(rounds),
-    )
+    best = means.max(axis=-1)
+    draws = np.random.default_rng(checks.integer("seed", seed, 0)).random(rounds)
     offered = np.broadcast_to(offered, (rounds, *offered.shape[-2:]))
-    means, got, began = (
-        np.broadcast_to(means, offered.shape[:2]),
-        np.empty(rounds),
-        time.perf_counter(),
-    )
+    means = np.broadcast_to(means, offered.shape[:2])
+    got, began = np.empty(rounds), time.perf_counter()
     for t, options in enumerate(offered):
         arm = agent.choose(options)
         if not (isinstance(arm, (int, np.integer)) and 0 <= arm < len(options)):

@@ -37,7 +37,7 @@ class CertifiedUCB:
 
     @property
     def hessian(self) -> Array:
-        return self._safe.factors.mT @ self._safe.factors
+        return self._safe.matrices
 
     @property
     def radius(self) -> Array:

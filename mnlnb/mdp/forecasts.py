@@ -34,6 +34,10 @@ class Estimates:
         tiles = padded.reshape(-1, span, width, dim + 1).transpose(0, 3, 2, 1)
         self.tiles = np.ascontiguousarray(tiles).reshape(-1, dim + 1, width * span)
 
+    @property
+    def matrices(self) -> Array:
+        return self.factors.mT @ self.factors
+
     def omd_steps(self, pairs: Indices, outcomes: Indices, step: float, bound: float) -> None:
         """The one-pass update for each stage of an episode."""
         problem = self.sets, self.offsets, self._hard

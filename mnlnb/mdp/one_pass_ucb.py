@@ -81,7 +81,7 @@ class OnePassUCB(OptimisticAgent):
     @property
     def hessian(self) -> Array:
         """Their accumulated Hessians, (H, d, d) or (1, d, d)."""
-        return self._model.factors.mT @ self._model.factors
+        return self._model.matrices
 
     def forecast(self) -> tuple[Array, Array, Array]:
         """`p`, `centred` and `norms`, as the bonus receives them."""
