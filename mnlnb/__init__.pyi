@@ -49,3 +49,4 @@ from .rlhf.certified_gap import label_until as label_until
 from .rlhf.reward_model import RewardModel as RewardModel
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep
+from .tasks import each as each

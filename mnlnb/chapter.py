@@ -1,19 +1,23 @@
-"""What the chapters share: one look for figures, saving them, and the committed timing tables."""
+"""What the chapters share: one look for figures, saving them, sliders, and timing tables."""
 
-import os
+import inspect
 import textwrap
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from mnlnb import run_settings
 from mnlnb.plots import PALETTE
-from mnlnb.shipped import FIGURES_VARIABLE, shipped
+from mnlnb.shipped import shipped
 
 
 def use_style() -> None:
+    """Give matplotlib the look of the book's figures."""
     plt.rcParams.update(
         {
             "axes.prop_cycle": cycler(color=PALETTE),
@@ -35,12 +39,39 @@ def show(figure: Figure, name: str, caption: str, numbers: pd.DataFrame | None =
     Under `mnlnb reproduce`, also write name.png, name.pdf and, given its numbers, name.csv.
     """
     figure.supxlabel(textwrap.fill(caption, int(14 * figure.get_figwidth())), fontsize=8.5)
-    if folder := os.environ.get(FIGURES_VARIABLE):
-        figure.savefig(Path(folder, f"{name}.png"), dpi=120)
-        figure.savefig(Path(folder, f"{name}.pdf"), metadata={"CreationDate": None})
+    if settings := run_settings.current():
+        folder = Path(settings.staging, "figures")
+        figure.savefig(folder / f"{name}.png", dpi=120)
+        figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
         if numbers is not None:
-            numbers.to_csv(Path(folder, f"{name}.csv"), index=False, float_format="%.6g")
+            numbers.to_csv(folder / f"{name}.csv", index=False, float_format="%.6g")
     plt.show()
+
+
+def explore(draw: Callable[..., object], **stops: Sequence[Any]) -> None:
+    """Show the figure that `draw` makes, with a slider over the given stops of each argument.
+
+    The sliders start at `draw`'s defaults. A headless run shows only that first figure.
+    """
+    import ipywidgets  # slow to import, like IPython, and few chapters need them
+    from IPython import get_ipython
+    from IPython.display import display
+
+    def redraw(**values: Any) -> None:
+        draw(**values)
+        plt.show()
+
+    sliders = {}
+    for name, options in stops.items():
+        if (first := inspect.signature(draw).parameters[name].default) not in options:
+            raise ValueError(f"the default of {name}, {first!r}, must be one of its stops")
+        sliders[name] = {"options": list(options), "value": first, "description": name}
+    kernel = getattr(get_ipython(), "kernel", None)
+    if not (kernel and kernel.get_parent()["content"].get("allow_stdin")):  # nobody is there
+        return redraw()
+    look = {"continuous_update": False, "style": {"description_width": "initial"}}
+    controls = {name: ipywidgets.SelectionSlider(**s, **look) for name, s in sliders.items()}
+    display(ipywidgets.interactive(redraw, **controls))
 
 
 def benchmark_table(name: str) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """The `mnlnb` command. Each subcommand imports what it needs, so that --help is instant."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,8 +57,14 @@ def reproduce(
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("reproduced"),
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Default: all cores.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Reuse the runs that were finished in this folder.")
+    ] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the sweeps on a Dask cluster.")
+    ] = None,
 ) -> None:
-    """Execute chapters, and write them with their figures as PNG and PDF."""
+    """Execute chapters, and write them with their figures, numbers and manifests."""
     from mnlnb.reproduce import ChapterError, choose_parameters, execute, find_chapters
 
     failed = False
@@ -70,16 +75,21 @@ def reproduce(
             if not has_value:
                 raise ValueError(f"parameter {name!r} needs a value")
         plan = choose_parameters(find_chapters(chapters or ()), full, given, jobs)
+        if scheduler is not None:
+            from mnlnb.cluster import connected
+
+            with connected(scheduler):  # or fail now, before anything runs
+                pass
         for source, parameters in plan.items():
-            began = time.perf_counter()
             try:
-                figures = sum(path.suffix == ".png" for path in execute(source, parameters, out))
+                made = execute(source, parameters, out, resume, scheduler)
             except ChapterError as error:
                 typer.echo(f"error: {error}", err=True)
                 failed = True
             else:
-                seconds = time.perf_counter() - began
-                typer.echo(f"{out / source.stem}.ipynb: {figures} figures, {seconds:.0f} s")
+                figures = sum(name.endswith(".png") for name in made["files"])
+                line = f"{out / source.stem}.ipynb: {figures} figures, {made['seconds']:.0f} s"
+                typer.echo(line + resume * f", {made['resumed']} of {made['tasks']} runs resumed")
     raise typer.Exit(int(failed))
 
 

@@ -5,16 +5,20 @@ import os
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import papermill
+from nbformat import NotebookNode
 from traitlets.config import Config
 
+from mnlnb.manifests import describe, ledger_folder, publish
 from mnlnb.notebook_files import cell_lines, parameters_of, read_source, write_executed
-from mnlnb.shipped import FIGURES_VARIABLE, shipped
+from mnlnb.run_settings import RunSettings
+from mnlnb.shipped import shipped
 
 
 class ChapterError(Exception):
@@ -82,32 +86,53 @@ def _parse(name: str, text: str, default: Any) -> Any:
     return value
 
 
-def execute(source: Path, parameters: dict[str, Any], out: Path) -> list[Path]:
-    """Write out/NAME.ipynb and out/figures/*, and return the figures. A failure writes nothing."""
-    (out / "figures").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".running-") as scratch:
-        settings = {FIGURES_VARIABLE: os.path.abspath(scratch), "TQDM_DISABLE": "1"}
+def execute(
+    source: Path,
+    parameters: dict[str, Any],
+    out: Path,
+    resume: bool = False,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Run a chapter, publish its files in `out`, and return their manifest.
+
+    A failure publishes nothing, and leaves the finished tasks for `resume`.
+    """
+    began, notebook = time.perf_counter(), read_source(source)
+    values = {name: each.quick for name, each in parameters_of(source).items()} | parameters
+    manifest = describe(source.stem, notebook, values)
+    ledger = ledger_folder(out, manifest)
+    ledger.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="mnlnb-") as folder:
+        staging = Path(folder)
+        for name in "figures", "sweeps":
+            (staging / name).mkdir()
+        (staging / "tasks").touch()
+        settings = RunSettings(folder, str(ledger.resolve()), resume, scheduler)
         try:
-            with patch.dict(os.environ, settings):
-                os.environ.pop("MPLBACKEND", None)  # the kernel's own backend embeds figures
-                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small
-                notebook = papermill.execute_notebook(
-                    read_source(source),
-                    None,
-                    parameters,
-                    kernel_name="python3",
-                    progress_bar=sys.stderr.isatty(),
-                    extra_arguments=["--log-level=CRITICAL"],  # or it logs its shutdown as an error
-                    config=Config(KernelManager={"transport_encryption": "auto"}),
-                )
+            executed = _in_a_kernel(notebook, parameters, settings)
         except papermill.PapermillExecutionError as error:
             raise ChapterError(_locate(source, error, bool(parameters))) from None
         except RuntimeError as error:  # the kernel died, or never started
             raise ChapterError(f"chapter {source.stem} failed: {error}") from None
-        figures = sorted(Path(scratch).iterdir())
-        write_executed(notebook, Path(scratch, "executed"))
-        Path(scratch, "executed").replace(out / f"{source.stem}.ipynb")
-        return [figure.replace(out / "figures" / figure.name) for figure in figures]
+        write_executed(executed, staging / f"{source.stem}.ipynb")
+        return publish(staging, out, manifest | {"seconds": round(time.perf_counter() - began, 1)})
+
+
+def _in_a_kernel(
+    notebook: NotebookNode, parameters: dict[str, Any], settings: RunSettings
+) -> NotebookNode:
+    with patch.dict(os.environ, settings.as_environment(), TQDM_DISABLE="1"):
+        os.environ.pop("MPLBACKEND", None)  # the kernel's own backend embeds figures
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small
+        return papermill.execute_notebook(
+            notebook,
+            None,
+            parameters,
+            kernel_name="python3",
+            progress_bar=sys.stderr.isatty(),
+            extra_arguments=["--log-level=CRITICAL"],  # or it logs its shutdown as an error
+            config=Config(KernelManager={"transport_encryption": "auto"}),
+        )
 
 
 def _locate(source: Path, error: papermill.PapermillExecutionError, injected: bool) -> str:

@@ -1,19 +1,20 @@
 """Many agents on many seeds, in parallel, with the same result for any number of jobs."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from joblib import Parallel, delayed
-from tqdm import tqdm
 
 from mnlnb import checks
 from mnlnb.checks import Array
 from mnlnb.mdp.episodes import Agent, run
 from mnlnb.mdp.problem import MDP
-from mnlnb.online import Run
+from mnlnb.tasks import chapter_settings, run_tasks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
+    """What `sweep` returns."""
+
     seeds: tuple[int, ...]
     regret: dict[str, Array]  # for each name, (seeds, episodes): per episode, not cumulative
-    seconds: dict[str, Array]  # for each name, (seeds,)
+    seconds: dict[str, Array]  # for each name, (seeds,); NaN for a run that was resumed
 
     def summary(self) -> "pd.DataFrame":
         """Each agent's total regret: its mean over the seeds, and that mean's standard error."""
@@ -55,13 +58,16 @@ def sweep(
     episodes: int,
     seeds: int | Iterable[int],
     *,
-    jobs: int = 1,
+    jobs: int | None = None,
+    scheduler: str | None = None,
     progress: bool = True,
 ) -> Sweep:
     """`run` a fresh agent of each name on each seed.
 
     `mdp` is one MDP, or a function that makes one from the seed. Each agent's maker takes the
-    MDP's `known`, or no argument. `seeds=10` means 0..9, and `jobs=-1` uses every core.
+    MDP's `known`, or no argument. `seeds=10` means 0..9. `jobs=-1` uses every core, and the
+    default is one process, or what `joblib.parallel_config` says. `scheduler` is the address of a
+    Dask scheduler, whose workers then do the runs.
     """
     chosen = seeds if isinstance(seeds, Iterable) else range(checks.integer("seeds", seeds))
     numbers = tuple(checks.integer("seed", seed, 0) for seed in chosen)
@@ -76,19 +82,23 @@ def sweep(
         if not callable(make):
             raise ValueError(f"agents[{name!r}] must be a function that makes a fresh agent")
 
-    tasks = [delayed(_one_run)(mdp, make, episodes, s) for make in agents.values() for s in numbers]
-    results = Parallel(jobs, return_as="generator", max_nbytes=None)(tasks)
-    runs = list(tqdm(results, total=len(tasks), unit="run", leave=False) if progress else results)
-    regret = np.reshape([each.regret for each in runs], (len(agents), len(numbers), episodes))
-    seconds = np.reshape([each.seconds for each in runs], regret.shape[:2])
-    return Sweep(
-        numbers, dict(zip(agents, regret, strict=True)), dict(zip(agents, seconds, strict=True))
+    cases = [(make, seed) for make in agents.values() for seed in numbers]
+    play = partial(_one_run, mdp, episodes)
+    runs = run_tasks(play, cases, jobs, scheduler, progress, kept=lambda run: (run[0], np.nan))
+    regret, seconds = (
+        dict(zip(agents, np.split(np.array(column), len(agents)), strict=True))
+        for column in zip(*runs, strict=True)
     )
+    result = Sweep(numbers, regret, seconds)
+    if settings := chapter_settings():
+        folder = Path(settings.staging, "sweeps")
+        result.to_frame().to_csv(folder / f"{len(os.listdir(folder)) + 1}.csv", index=False)
+    return result
 
 
 def _one_run(
-    mdp: MDP | Callable[[int], MDP], make: Callable[..., Agent], episodes: int, seed: int
-) -> Run:
+    mdp: MDP | Callable[[int], MDP], episodes: int, make: Callable[..., Agent], seed: int
+) -> tuple[Array, float]:
     problem = mdp(seed) if callable(mdp) else mdp
     try:
         inspect.signature(make).bind()
@@ -96,4 +106,5 @@ def _one_run(
         arguments = [problem.known]
     else:
         arguments = []
-    return run(problem, make(*arguments), episodes, seed)
+    result = run(problem, make(*arguments), episodes, seed)
+    return result.regret, result.seconds

@@ -93,7 +93,7 @@ class LikelihoodRatioSet(ConfidenceSet):
         self.least_loss = data.loss(self.centre)
         gaps = np.linalg.norm(data.features[:, :, None] - data.features[:, None], axis=-1)
         widths = (gaps * data.mask[:, :, None] * data.mask[:, None]).max(axis=(1, 2))
-        cover = max(np.e, 2 * np.e * bound * (data.counts.sum(axis=1) @ widths) / data.dim)
+        cover = max(math.e, 2 * math.e * bound * (data.counts.sum(axis=1) @ widths) / data.dim)
         self.radius = float(np.log(1 / delta) + data.dim * np.log(cover))
 
     def _statistic(self, theta: Array) -> float:

@@ -1,6 +1,6 @@
 """What an agent may see of an MDP: everything but theta and the true probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -98,6 +98,10 @@ class Known:
                 f"state {path[h]} under action {moves[h]}"
             )
         return pairs, outcomes
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves out what is cached, so it is the same before and after use."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
         sizes = f"S={self.states}, A={self.actions}, U={self.outcomes}, d={self.dim}"

@@ -1,0 +1,74 @@
+"""Which code made a result."""
+
+import hashlib
+import json
+import platform
+import re
+import shutil
+import site
+import subprocess
+import sys
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from mnlnb.shipped import PACKAGE
+
+_INSTALLED = [sys.base_prefix, *site.getsitepackages(), site.getusersitepackages(), str(PACKAGE)]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+def file_digest(path: str | Path) -> str | None:
+    """Its SHA-256, or None if there is no such file."""
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if Path(path).is_file() else None
+
+
+@cache
+def library_digest() -> str:
+    """The same for every copy of the same source, however it was installed."""
+    files = {path.relative_to(PACKAGE).parts: path for path in PACKAGE.rglob("*.py")}
+    code = [(name, files[name]) for name in sorted(files) if name[0] != "notebooks"]
+    return digest([(name, path.read_text(encoding="utf-8")) for name, path in code])
+
+
+def own_modules() -> dict[str, str]:
+    """The digest of each loaded module that is the user's own, and not an installed package."""
+    files = (getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values())
+    return {file: found for file in files if isinstance(file, str) and (found := _if_own(file))}
+
+
+@cache
+def _if_own(file: str) -> str | None:
+    return None if any(map(Path(file).is_relative_to, _INSTALLED)) else file_digest(file)
+
+
+def installed() -> dict[str, str]:
+    """The version of Python and of every installed package."""
+    found = {
+        re.sub(r"[-_.]+", "-", str(package.name)).lower(): package.version
+        for package in reversed(list(metadata.distributions()))  # the first on the path wins
+    }
+    return {"python": platform.python_version(), **dict(sorted(found.items()))}
+
+
+def versions() -> dict[str, str]:
+    """The same for what mnlnb itself asks for, extras included."""
+    wanted = {re.split(r"[^\w-]", line)[0] for line in metadata.requires("mnlnb") or ()}
+    return {name: v for name, v in installed().items() if name in {"python", "mnlnb", *wanted}}
+
+
+def commit() -> dict[str, Any]:
+    """The commit of a checkout or of an install from git, and whether its code was edited since."""
+    if (PACKAGE.parent / ".git").exists() and shutil.which("git"):
+        head, edits = (
+            subprocess.run(["git", *words], cwd=PACKAGE.parent, capture_output=True, text=True)
+            for words in (["rev-parse", "HEAD"], ["status", "-s", "mnlnb", "notebooks/*.py"])
+        )
+        if head.returncode == 0:
+            return {"commit": head.stdout.strip(), "edited": bool(edits.stdout)}
+    origin = json.loads(metadata.distribution("mnlnb").read_text("direct_url.json") or "{}")
+    return {"commit": origin.get("vcs_info", {}).get("commit_id"), "edited": None}
