@@ -16,6 +16,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from mnlnb.caching import cached
 from mnlnb.checks import Array, Indices
 from mnlnb.online import TIE
 
@@ -28,9 +29,7 @@ def compiled(function: Callable[..., Any], inline: bool = False) -> Callable[...
     Numba's cache misses an edit to a callee in another file, so its name holds this file's stamp.
     """
     function.__qualname__ += f"_{_STAMP:x}"
-    return njit(
-        function, cache=True, error_model="numpy", fastmath={"contract"}, forceinline=inline
-    )
+    return cached(njit(function, error_model="numpy", fastmath={"contract"}, forceinline=inline))
 
 
 inlined = partial(compiled, inline=True)
