@@ -11,7 +11,7 @@ from mnlnb import checks
 from mnlnb.checks import Array
 from mnlnb.estimators.certified import CertifiedOMD, approves, proposal_constants, widened
 from mnlnb.estimators.omd import OMD
-from mnlnb.online import TIE, Run, Schedule, at
+from mnlnb.online import Run, Schedule, at, first_best
 
 
 class BanditAgent(Protocol):
@@ -54,8 +54,10 @@ def run_bandit(
     return Run(best - got, time.perf_counter() - began)
 
 
-def first_best(scores: Array) -> int:
-    return int((scores >= scores.item(scores.argmax()) - TIE).argmax())
+def _best_arm(scores: Array) -> int:
+    if not len(scores):
+        raise ValueError("arms has no rows, so there is no arm to choose")
+    return int(first_best(scores))
 
 
 def as_sample(arm: ArrayLike, reward: float, dim: int) -> tuple[Array, int]:
@@ -85,7 +87,7 @@ class OnePassBandit:
 
     def choose(self, arms: ArrayLike) -> int:
         bonus = self.radius * self.estimator.uncertainty(arms)
-        return first_best(np.dot(arms, self.estimator.theta) + bonus)
+        return _best_arm(np.dot(arms, self.estimator.theta) + bonus)
 
     def observe(self, arm: ArrayLike, reward: int) -> None:
         self.estimator.update(*as_sample(arm, reward, self.estimator.dim))
@@ -110,12 +112,13 @@ class CertifiedBandit:
 
     def choose(self, arms: ArrayLike) -> int:
         logits = self.estimator.interval(arms)
-        (lower, upper), best = expit(logits), int(logits[1].argmax())
+        (lower, upper), optimistic = expit(logits), _best_arm(logits[1])
+        most = upper.item(upper.argmax())
         arm = None if self._proposer is None else self._proposer.choose(arms)
-        if arm is None or not approves(upper[best], lower[arm], upper[arm]):
+        if arm is None or not approves(most, lower[arm], upper[arm]):
             self.fallbacks += arm is not None
-            arm = first_best(logits[1])
-        self._certificate = widened(lower[arm], upper[best], 1)
+            arm = optimistic
+        self._certificate = widened(lower[arm], most, 1)
         return arm
 
     def certificate(self) -> tuple[float, float]:

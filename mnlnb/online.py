@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from mnlnb.checks import Array
 
@@ -12,6 +13,12 @@ Schedule = float | Callable[[int], float]  # a number, or a function of the roun
 
 def at(schedule: Schedule, k: int) -> float:
     return schedule(k) if callable(schedule) else schedule
+
+
+def first_best(scores: Array, share: float | None = None) -> Any:
+    """The first index, on the last axis, within TIE of the best, or else within a share of it."""
+    best = scores.item(scores.argmax()) if scores.ndim == 1 else scores.max(-1, keepdims=True)
+    return (scores >= best - (TIE if share is None else share * abs(best))).argmax(-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,9 @@ def test_optimism_finds_the_arm_that_greedy_never_tries():
         (lambda: OnePassBandit(2, 1, -1), "radius"),
         (lambda: OnePassBandit(2, 1, 1).choose(np.eye(3)), r"shape \(n, 2\)"),
         (lambda: OnePassBandit(2, 1, 1).observe([1, 0], 0.5), "reward must be 0 or 1"),
+        (lambda: OnePassBandit(2, 1, 1).choose(np.empty((0, 2))), "arms has no rows"),
+        (lambda: CertifiedBandit(2, 1).choose(np.empty((0, 2))), "arms has no rows"),
+        (lambda: OnePassBandit(2, 1, 1).choose([]), r"shape \(n, 2\), not \(0,\)"),
         (lambda: OnePassBandit(2, 1, 1).observe(0, 1), "arm must have shape"),
     ],
 )

@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from mnlnb import kernels
 from mnlnb.checks import Array, Indices
+from mnlnb.online import first_best
 
 _pools = cache(ThreadpoolController)
 
@@ -97,7 +98,7 @@ class Track:
         future = Track(self.theta, self.inverse.copy(order="F"))
         with _threads_for(rows):
             for k in range(n):
-                picks[k] = i = (scores >= scores.max() - 1e-10 * abs(scores.max())).argmax()
+                picks[k] = i = first_best(scores, 1e-10)
                 (u,), (p, not_p) = (
                     future.times_inverse(rows[i][None]),
                     _sigmoid(rows[i] @ self.theta),

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.certified import CertifiedOMD
-from mnlnb.online import TIE
+from mnlnb.online import TIE, first_best
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +85,14 @@ def label_until(
     )
     estimator, gaps = CertifiedOMD(phi.shape[2], bound, delta), list[float]()
     while True:
-        rewards = phi @ estimator.theta
-        policy = (rewards >= rewards.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
+        policy = first_best(phi @ estimator.theta)
         if estimator.refuted:
             return CertifiedPolicy(policy, np.array([*gaps, np.inf]), False, estimator)
         gains = shares[:, None] * _most_gained(estimator, phi, policy)
         gaps.append(gains.max(axis=1).sum())
         if gaps[-1] < epsilon or len(gaps) > most_labels:
             return CertifiedPolicy(policy, np.array(gaps), bool(gaps[-1] < epsilon), estimator)
-        x, rival = divmod(int((gains >= gains.max() * (1 - TIE)).argmax()), phi.shape[1])
+        x, rival = divmod(int(first_best(gains.ravel(), TIE)), phi.shape[1])
         answer = prefers(x, rival, int(policy[x]))
         if answer not in (0, 1):
             raise ValueError(f"prefers must return True or False, not {answer!r}")

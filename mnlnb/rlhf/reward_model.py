@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from mnlnb import checks, storage
 from mnlnb.checks import Array, Indices
+from mnlnb.online import first_best
 from mnlnb.rlhf.blocked import Track
 
 FORMAT = 1
@@ -115,7 +116,7 @@ class RewardModel(ClassifierMixin, BaseEstimator):
     def _best(self) -> int:
         if not hasattr(self, "_tracks"):
             raise NotFittedError("this RewardModel has seen no rows; call `fit` or `partial_fit`")
-        return int((self._losses <= self._losses.min() * (1 + 1e-12)).argmax())
+        return int(first_best(-self._losses, 1e-12))
 
     @property
     def _track(self) -> Track:
