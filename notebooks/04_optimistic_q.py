@@ -33,7 +33,7 @@ from scipy.special import softmax
 
 import mnlnb
 from mnlnb import MDP, UCRLMNL, OnePassUCB, Theory, ladder, plots, river_swim, run, sweep
-from mnlnb.chapter import benchmark_table, show, use_style
+from mnlnb.chapter import benchmark_table, explore, show, use_style
 
 use_style()
 
@@ -383,15 +383,23 @@ def distance(mdp, agent):
     return np.sqrt(np.einsum("hi,hij,hj->h", u, agent.hessian, u).max())
 
 
-mdp, rng, unclipped = ladder(shared=True), np.random.default_rng(0), []
+def watch(mdp, agent, length, seed=0):
+    """Yield each episode's regret, after the agent has planned and before it learns."""
+    rng = np.random.default_rng(seed)
+    for _ in range(length):
+        states, actions, regret = mdp.play(agent.plan(rng), rng)
+        yield regret
+        agent.observe(states, actions)
+
+
+# %%
+mdp = ladder(shared=True)
 oracle = OnePassUCB(mdp.known, lambda k: mdp.known.bound if k == 1 else distance(mdp, oracle))
-for _ in range(2_000):
-    states, actions, _ = mdp.play(oracle.plan(rng), rng)
+for _ in watch(mdp, oracle, 2_000):
     assert np.all(oracle.values >= mdp.optimal_values - 1e-9)  # (4.9)
-    unclipped.append(np.mean(oracle.values[:-1, :-1] < mdp.known.horizon))
-    oracle.observe(states, actions)
-print(f"always optimistic; at the end, {unclipped[-1]:.0%} of values below the top are unclipped")
-assert unclipped[-1] > 0.3
+unclipped = np.mean(oracle.values[:-1, :-1] < mdp.known.horizon)
+print(f"always optimistic; at the end, {unclipped:.0%} of values below the top rung are unclipped")
+assert unclipped > 0.3
 
 # %% [markdown]
 # ## From optimism to regret
@@ -510,12 +518,56 @@ assert np.all(2 / np.sqrt(constants["ridge"]) < 1 / (2 * constants["step"]))
 # ## Regret against the radius
 #
 # From now on we do as published experiments do, and tune. We fix $\lambda = \eta = 1$ and try
-# constant radii, which gives up the guarantee. Radius 0 is the **greedy** agent. On the ladder,
-# each seed draws its own instance. These runs use the tuning seeds, which no later comparison
-# reports.
+# constant radii, which gives up the guarantee. Radius 0 is the **greedy** agent.
+#
+# The next figure follows one run on the ladder. Its left panel shows the value $V_{k,1}$ that the
+# agent *hopes* for at the start of episode $k$, and its right panel shows the regret. Guess first:
+# which costs more, a radius ten times too small or one ten times too large? In a live notebook,
+# move the sliders, and look for the least radius at which the hope starts above the optimal value.
+# Must the radius be that large for the agent to learn? Another seed draws another ladder.
+
+
+# %%
+def hopes_and_regret(radius, seed):
+    mdp = ladder(seed)
+    agent = OnePassUCB(mdp.known, radius)
+    hopes, regret = np.transpose([(agent.values[0, 0], r) for r in watch(mdp, agent, 1_000, seed)])
+    return hopes, regret.cumsum()
+
+
+def draw_radius(radius=0.1, seed=0):
+    fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6))
+    left.axhline(ladder(seed).optimal_value, color=plots.GREEN, label="optimal value")
+    for r, label, look in (
+        (0, "too little: greedy", plots.style("greedy")),
+        (0.5, "too much: radius 0.5", {"color": plots.GREY, "linestyle": ":"}),
+        (radius, f"radius {radius:g}", {"color": plots.BLUE, "linewidth": 2}),
+    ):
+        hopes, regret = hopes_and_regret(r, seed)
+        left.plot(hopes, label=label, **look)
+        right.plot(regret, **look)
+    left.set(xlabel="episode $k$", ylabel="hoped-for value $V_{k,1}$", ylim=(0, 12.5))
+    right.set(xlabel="episode $k$", ylabel="cumulative regret", ylim=(0, 6_000))
+    fig.legend(loc="outside lower center", ncols=4)
+    fig.suptitle(f"OnePassUCB with radius {radius:g} on ladder {seed}: regret {regret[-1]:,.0f}")
+
 
 # %%
 radii = [0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 3]
+explore(draw_radius, radius=radii, seed=range(5))
+(timid, lost), (_, paid), (bold, wasted) = (hopes_and_regret(r, 0) for r in (0, 0.1, 0.5))
+assert np.ptp(timid) == 0 and timid[0] < ladder().optimal_value < bold[-1] - 1
+assert min(lost[-1], wasted[-1]) > 4 * paid[-1]
+
+# %% [markdown]
+# With too little optimism the hope stays *below* the optimal value: the agent rests, sees nothing,
+# and is never corrected. With too much, the hope sticks at the ceiling $H$ and comes down slowly,
+# and the agent goes on exploring. In between, the hope soon meets the truth and regret flattens.
+#
+# One run proves little, so we now try every radius on several seeds, and on RiverSwim too. These
+# are the tuning seeds, which no later comparison reports.
+
+# %%
 problems = {"RiverSwim (4, 12)": river, "RiverSwim (8, 24)": river_swim(8, 24), "ladder": ladder}
 play = partial(sweep, jobs=jobs, progress=False)
 
