@@ -24,7 +24,7 @@ from numpy.testing import assert_allclose
 
 import mnlnb
 from mnlnb import plots
-from mnlnb.chapter import show, use_style
+from mnlnb.chapter import explore, show, use_style
 
 use_style()
 # Findings about random cases are asserted only when there are enough cases to show them.
@@ -474,6 +474,52 @@ show(fig, "01_self_concordance", caption, shares)
 # we leave zero, so $\kappa = \dot\sigma(B \lVert \phi_2 - \phi_1 \rVert)$. That is about $e^{-2B}$
 # at worst.
 #
+# ### Watch it collapse
+#
+# In two dimensions we can see the minimum in (1.14). We space $U$ unit features evenly round a
+# circle, and shade each $\theta$ of the ball by its least product $p_i p_j$. Guess first: which
+# hurts more, doubling $U$ or doubling $B$? Then move the sliders, which appear when you run the
+# cell yourself, and watch $1/\kappa$ in the title.
+
+
+# %%
+def circle(points):
+    angles = 2 * np.pi * np.arange(points) / points
+    return np.c_[np.cos(angles), np.sin(angles)]
+
+
+def least_product(thetas, phi):
+    """The inner minimum of (1.14), for each of many thetas (..., d)."""
+    weights = np.sort(np.exp(thetas @ phi.T))
+    return weights[..., 0] * weights[..., 1] / weights.sum(axis=-1) ** 2
+
+
+# %%
+def draw_kappa(B=4.0, U=8):
+    ball = np.linspace(0, B, 25)[:, None, None] * circle(192)[np.arange(193) % 192]
+    inverse = 1 / least_product(ball, circle(U))
+    worst = ball[-1, np.argmax(inverse[-1] > (1 - 1e-9) * inverse.max())]  # the first of equals
+    fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.7))
+    shades = left.contourf(*ball.T, np.log10(inverse).T, np.arange(17), cmap="YlOrRd")
+    fig.colorbar(shades, label=r"$\log_{10}$ of 1 / least product")
+    left.plot(*worst, "ko")
+    left.set(xlim=(-8.5, 8.5), ylim=(-8.5, 8.5), aspect="equal", title="The ball; a worst point")
+    left.set(xlabel=r"first coordinate of $\theta$", ylabel="second coordinate")
+    right.bar(range(1, U + 1), np.sort(probabilities(worst, circle(U))), color=plots.SKY, log=True)
+    right.axhline(1 / U, color="k", ls="--", label=r"$1/U$, as at $\theta = 0$")
+    right.set(xlim=(0, 17), ylim=(1e-8, 30), xticks=[1, 4, 8, 12, 16], title="At that point")
+    right.set(xlabel="outcomes, rarest first", ylabel="probability")
+    right.legend(loc="upper right")
+    fig.suptitle(rf"B = {B:g} and U = {U}: $1/\kappa$ = {inverse.max():.3g}, and $U^2$ = {U**2}")
+
+
+explore(draw_kappa, B=[0.1, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0], U=[2, 3, 4, 8, 16])
+
+# %% [markdown]
+# The worst point is on the edge of the ball, where one outcome is likely and others are very rare.
+# The two shortest bars multiply to $\kappa$, and on this logarithmic axis they sink steadily as
+# $B$ grows. Only in a tiny ball is $1/\kappa$ close to $U^2$.
+#
 # ### Computing $\kappa$
 #
 # Fix a pair $i \ne j$ and shift the features to its midpoint:
@@ -503,13 +549,6 @@ show(fig, "01_self_concordance", caption, shares)
 
 
 # %%
-def kappa_on_circle(phi, B):
-    angles = np.linspace(0, 2 * np.pi, 20_000)
-    weights = np.exp(B * np.c_[np.cos(angles), np.sin(angles)] @ phi.T)
-    p = np.sort(weights / weights.sum(axis=1, keepdims=True))
-    return (p[:, 0] * p[:, 1]).min()  # (1.14)
-
-
 def kappa_floor(phi, B):
     shifted = (phi - (phi[i] + phi[j]) / 2 for i, j in combinations(range(len(phi)), 2))
     lengths = (np.linalg.norm(psi[:, None] + psi, axis=-1) for psi in shifted)
@@ -524,13 +563,14 @@ def worst_features(U):
 rng, B, rows = np.random.default_rng(0), 2.0, {}
 for U in 2, 3, 5, 8:
     phi = on_sphere(rng, U, 2)
-    floor, circle, search = mnlnb.kappa_floor(phi, B), kappa_on_circle(phi, B), mnlnb.kappa(phi, B)
+    floor, search = mnlnb.kappa_floor(phi, B), mnlnb.kappa(phi, B)
+    walk = least_product(B * circle(20_000), phi).min()  # (1.14)
     assert_allclose(floor, kappa_floor(phi, B))
-    assert_allclose(search, circle, rtol=1e-5)
-    assert np.exp(-4 * B) / U**2 <= circle <= 1 / U**2  # (1.15)
-    assert floor <= circle <= U**2 * floor
+    assert_allclose(search, walk, rtol=1e-5)
+    assert np.exp(-4 * B) / U**2 <= walk <= 1 / U**2  # (1.15)
+    assert floor <= walk <= U**2 * floor
     assert_allclose(1 / mnlnb.kappa(worst_features(U), B), (2 + (U - 2) * np.exp(2 * B)) ** 2)
-    rows[U] = U**2, 1 / search, 1 / circle, 1 / floor, U**2 * np.exp(4 * B)
+    rows[U] = U**2, 1 / search, 1 / walk, 1 / floor, U**2 * np.exp(4 * B)
 names = ["U^2", "1/kappa (search)", "1/kappa (circle)", "1/kappa_floor", "U^2 exp(4B)"]
 print(pd.DataFrame(rows, index=names).T.rename_axis("U").round(1).to_string())
 
@@ -538,8 +578,8 @@ print(pd.DataFrame(rows, index=names).T.rename_axis("U").round(1).to_string())
 # ### How large is $1/\kappa$?
 #
 # The talk stresses that $1/\kappa \ge U^2$, which is the square of the number of states if every
-# state is reachable. Guess first: which hurts more, doubling $U$ or doubling $B$? We draw unit
-# features at random in four dimensions, and vary one of the two at a time.
+# state is reachable. To see that the collapse was no accident of the circle, we draw unit features
+# at random in four dimensions, and vary one of $B$ and $U$ at a time.
 
 # %%
 rows = []

@@ -33,7 +33,7 @@ from scipy.stats import binomtest, chi2
 
 import mnlnb
 from mnlnb import UCRLMNL, KappaSet, Likelihood, LikelihoodRatioSet, LocalSet, LocalUCB, plots
-from mnlnb.chapter import benchmark_table, show, use_style
+from mnlnb.chapter import benchmark_table, explore, show, use_style
 
 use_style()
 
@@ -455,8 +455,7 @@ for scalars, exact in [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)]:
 
 # %%
 def ratio_set(theta, features, counts, bound):
-    centre, dim = newton(features, counts, 0.0), features.shape[-1]
-    assert norm(centre) <= bound  # this short version needs the MLE to fall in the ball
+    centre, dim = fit_in_ball(features, counts, 0.0, bound), features.shape[-1]
     loss, least = (penalised_loss(point, features, counts, 0.0)[0] for point in (theta, centre))
     widths = norm(features[:, :, None] - features[:, None], axis=-1).max(axis=(1, 2))
     slope = counts.sum(axis=1) @ widths
@@ -465,9 +464,8 @@ def ratio_set(theta, features, counts, bound):
 
 
 # %% [markdown]
-# The library has the same three sets, and also handles an MLE on the edge of the ball. All use
-# theory constants unless we say otherwise. Their radii are in different units, so we compare the
-# sets themselves next.
+# The library has the same three sets. All use theory constants unless we say otherwise. Their radii
+# are in different units, so we compare the sets themselves next.
 
 # %%
 KINDS = {"kappa": KappaSet, "local": LocalSet, "likelihood ratio": LikelihoodRatioSet}
@@ -493,48 +491,69 @@ for name, kind in KINDS.items():
 
 
 # %%
-def excess(name, grid, counts):
-    """At most 1 exactly at the points that are both in the ball and within the radius."""
-    statistic, radius = TEXTBOOK[name](grid, pool, counts, bound)
-    return np.maximum(statistic / radius, norm(grid, axis=-1) / bound)
+def draw_sets(ax, counts, bound):
+    """Outline the three sets within the ball, and return their areas."""
+    distances, angles = np.geomspace(1e-4, 2 * bound, 200), np.linspace(0, 2 * np.pi, 121)
+    grid = truth + distances[:, None, None] * unit_vectors(angles)
+    cell_area = distances[:, None] ** 2 * np.log(distances[1] / distances[0]) * angles[1]
+    areas = {}
+    for name, textbook in TEXTBOOK.items():
+        statistic, radius = textbook(grid, pool, counts, bound)
+        level = np.maximum(statistic / radius, norm(grid, axis=-1) / bound)  # at most 1 in the set
+        ax.contour(*grid.T, level.T, [1], colors=COLOURS[name], linestyles=DASHES[name])
+        areas[name] = (cell_area * (level[:, 1:] <= 1)).sum()
+    ax.add_patch(plt.Circle((0, 0), bound, color="0.93", zorder=0))
+    ax.plot(*truth, "k.", ms=2)
+    ax.set(xlabel="first coordinate of $\\theta$", aspect="equal")
+    return pd.Series(areas)
 
-
-distances, angles = np.geomspace(1e-4, 4, 200), np.linspace(0, 2 * np.pi, 121)
-polar = truth + distances[:, None, None] * unit_vectors(angles)
-cells = distances[:, None] ** 2 * np.log(distances[1] / distances[0]) * angles[1]
-rng = np.random.default_rng(1)
-samples = {n: draw_counts(n, truth, rng) for n in (1_000, 30_000, 10_000_000)}
-levels = {(n, name): excess(name, polar, samples[n]) for n in samples for name in KINDS}
-areas = pd.Series({key: (cells * (level[:, 1:] <= 1)).sum() for key, level in levels.items()})
-areas = areas.rename_axis(["n", "set"]).rename("area")
 
 # %%
 fig, axes = plt.subplots(1, 3, figsize=(9, 4.2))
-for ax, n in zip(axes, samples, strict=True):
-    ax.add_patch(plt.Circle((0, 0), bound, color="0.93", zorder=0))
-    for name in KINDS:
-        look = {"colors": COLOURS[name], "linestyles": DASHES[name]}
-        ax.contour(polar[..., 0], polar[..., 1], levels[n, name], [1], **look)
-    ax.plot(*truth, "k.", ms=2)
+rng, areas = np.random.default_rng(1), {}
+for ax, n in zip(axes, (1_000, 30_000, 10_000_000), strict=True):
+    areas[n] = draw_sets(ax, draw_counts(n, truth, rng), bound)
     ax.axis((-2.1, 2.1, -2.1, 2.1) if n < 10**6 else (0.4, 2.0, -1.7, -0.1))
-    ax.set(title=f"{n:,} samples", xlabel="first coordinate of $\\theta$", aspect="equal")
+    ax.set_title(f"{n:,} samples")
 axes[0].set_ylabel("second coordinate of $\\theta$")
 fig.legend(handles=[Line2D([], [], **LOOK[k]) for k in KINDS], loc="outside upper center", ncols=3)
 caption = (
     f"The three sets with theory constants, B = {bound:g} and delta = {delta}; one draw of data "
     "for each panel. The grey disc is the ball and the dot is the truth. The last panel is a zoom."
 )
+areas = pd.concat(areas, names=["n", "set"]).rename("area")
 show(fig, "02_three_sets", caption, areas.reset_index())
 area = areas.unstack()[list(KINDS)]
 print(area.round(4).to_string())
 assert (np.diff(area, axis=1) < 0).all()
-assert ((levels[30_000, "kappa"] <= 1) == (norm(polar, axis=-1) <= bound)).all()
+assert area.loc[30_000, "kappa"] == area.loc[1_000, "kappa"] > 0.99 * np.pi * bound**2
 
 # %% [markdown]
 # The table gives the areas, as the grid measures them. Even with this small $B$, the $\kappa$ set
 # is still the whole ball in the middle panel, and it takes shape only when the other two have
 # shrunk to specks. The talk's set is far smaller, and the likelihood-ratio set is smaller again.
 #
+# Now choose the number of samples $n$ and the bound $B$ yourself; the sliders appear when you run
+# the cell. The truth stays where it is, so a larger $B$ only means that we knew less beforehand.
+# Guess which set suffers most from that. Then raise $n$ until the $\kappa$ set leaves the edge of
+# the ball, add $1$ to $B$, and see how many more samples it needs.
+
+
+# %%
+def draw_sets_and_areas(n=1_000, B=3.0):
+    fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.9))
+    areas = draw_sets(left, draw_counts(n, truth, np.random.default_rng(1)), B)
+    left.set(xlim=(-4.2, 4.2), ylim=(-4.2, 4.2), ylabel="second coordinate of $\\theta$")
+    right.bar(list(KINDS), areas, color=list(COLOURS.values()), log=True)
+    right.axhline(np.pi * B**2, color="k", ls=":", label="the whole ball")
+    right.set(ylim=(1e-7, 1e3), ylabel="area of the set")
+    right.legend(loc="upper right")
+    fig.suptitle(f"The three sets with theory constants, for n = {n:,} and B = {B:g}")
+
+
+explore(draw_sets_and_areas, n=[10**power for power in range(2, 10)], B=[1.5, 2.0, 3.0, 4.0])
+
+# %% [markdown]
 # ## Do the sets hold the truth?
 #
 # A small set is worthless if it misses $\theta^\star$. We simulate many streams in which each
