@@ -45,11 +45,14 @@ class TakesPairs(typer.core.TyperCommand):
         return super().parse_args(ctx, joined)
 
 
+Chapters = Annotated[
+    list[str] | None, typer.Argument(help="Numbers, names or .py files. Default: all.")
+]
+
+
 @app.command(cls=TakesPairs)
 def reproduce(
-    chapters: Annotated[
-        list[str] | None, typer.Argument(help="Numbers, names or .py files. Default: all.")
-    ] = None,
+    chapters: Chapters = None,
     full: Annotated[bool, typer.Option("--full", help="Use the literature's sizes.")] = False,
     parameter: Annotated[
         list[str] | None,
@@ -65,7 +68,8 @@ def reproduce(
     ] = None,
 ) -> None:
     """Execute chapters, and write them with their figures, numbers and manifests."""
-    from mnlnb.reproduce import ChapterError, choose_parameters, execute, find_chapters
+    from mnlnb.notebook_files import find_chapters
+    from mnlnb.reproduce import ChapterError, choose_parameters, execute
 
     failed = False
     with plain_errors():
@@ -86,11 +90,30 @@ def reproduce(
             except ChapterError as error:
                 typer.echo(f"error: {error}", err=True)
                 failed = True
+            except KeyboardInterrupt:
+                typer.echo("interrupted: add --resume to go on from the finished runs", err=True)
+                raise
             else:
                 figures = sum(name.endswith(".png") for name in made["files"])
                 line = f"{out / source.stem}.ipynb: {figures} figures, {made['seconds']:.0f} s"
                 typer.echo(line + resume * f", {made['resumed']} of {made['tasks']} runs resumed")
     raise typer.Exit(int(failed))
+
+
+@app.command()
+def copy(
+    folder: Annotated[Path, typer.Argument(help="Where to write them. Nothing is overwritten.")],
+    chapters: Chapters = None,
+    student: Annotated[bool, typer.Option("--student", help="Remove the solutions.")] = False,
+) -> None:
+    """Copy chapters out for editing, or for homework."""
+    from mnlnb.copies import copy_chapters
+    from mnlnb.notebook_files import find_chapters
+
+    with plain_errors():
+        sources = find_chapters(chapters or ())
+        copy_chapters(sources, folder, student)
+    typer.echo(f"{folder}: {', '.join(source.stem for source in sources)}")
 
 
 File = Annotated[str, typer.Argument(help="JSONL, JSON, CSV, TSV, Parquet, or a data set's name.")]

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import jupytext
 import nbformat
 import papermill
 from nbformat import NotebookNode
+
+from mnlnb.shipped import shipped
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
@@ -20,6 +23,25 @@ class Parameter:
 
     quick: Any
     full: Any
+
+
+def find_chapters(names: Sequence[str]) -> list[Path]:
+    """Sources by number (4, 04), title (optimistic_q), both, or path. No names means all."""
+    sources = sorted(shipped("notebooks").glob("[0-9][0-9]_*.py"))
+    known: dict[str, Path] = {}
+    for source in sources:
+        number, title = source.stem.split("_", 1)
+        known |= dict.fromkeys((number, str(int(number)), title, source.stem, source.name), source)
+    chosen = []
+    for name in names:
+        if name.endswith(".py") and Path(name).is_file():
+            chosen.append(Path(name))
+        elif name.lower() in known:
+            chosen.append(known[name.lower()])
+        else:
+            listing = ", ".join(source.stem for source in sources)
+            raise ValueError(f"unknown chapter {name!r}; the chapters are {listing}")
+    return list(dict.fromkeys(chosen)) or sources
 
 
 def read_source(source: Path) -> NotebookNode:

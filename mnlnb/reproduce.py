@@ -18,30 +18,10 @@ from traitlets.config import Config
 from mnlnb.manifests import describe, ledger_folder, publish
 from mnlnb.notebook_files import cell_lines, parameters_of, read_source, write_executed
 from mnlnb.run_settings import RunSettings
-from mnlnb.shipped import shipped
 
 
 class ChapterError(Exception):
     """A cell failed. The message gives the chapter's file and line."""
-
-
-def find_chapters(names: Sequence[str]) -> list[Path]:
-    """Sources by number (4, 04), title (optimistic_q), both, or path. No names means all."""
-    sources = sorted(shipped("notebooks").glob("[0-9][0-9]_*.py"))
-    known: dict[str, Path] = {}
-    for source in sources:
-        number, title = source.stem.split("_", 1)
-        known |= dict.fromkeys((number, str(int(number)), title, source.stem, source.name), source)
-    chosen = []
-    for name in names:
-        if name.endswith(".py") and Path(name).is_file():
-            chosen.append(Path(name))
-        elif name.lower() in known:
-            chosen.append(known[name.lower()])
-        else:
-            listing = ", ".join(source.stem for source in sources)
-            raise ValueError(f"unknown chapter {name!r}; the chapters are {listing}")
-    return list(dict.fromkeys(chosen)) or sources
 
 
 def choose_parameters(

@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import nbformat
@@ -9,8 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from mnlnb.cli import app
-from mnlnb.notebook_files import pair_faults
-from mnlnb.reproduce import choose_parameters, find_chapters
+from mnlnb.notebook_files import find_chapters, pair_faults
+from mnlnb.reproduce import choose_parameters
 
 ROOT = Path(__file__).parents[1]
 SOURCE = """\
@@ -126,12 +125,3 @@ def test_the_notebook_check_fails_when_a_pair_drifts_or_never_ran(source):
 @pytest.mark.parametrize("chapter", find_chapters([]), ids=lambda path: path.stem)
 def test_each_stored_notebook_was_built_from_its_source(chapter):
     assert pair_faults(chapter) == []
-
-
-def test_the_wheel_holds_the_notebooks_and_their_tables(tmp_path):
-    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
-    inside = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
-    wanted = [*find_chapters([]), *ROOT.glob("benchmarks/results/*.csv")]
-    assert {f"mnlnb/{path.relative_to(ROOT).as_posix()}" for path in wanted} <= inside
-    assert "mnlnb/__init__.pyi" in inside

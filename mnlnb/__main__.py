@@ -1,0 +1,3 @@
+from mnlnb.cli import app
+
+app(prog_name="mnlnb")
