@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 from numba.core.caching import FunctionCache
-from numba.core.dispatcher import Dispatcher
 
 
 class _OptionalCache(FunctionCache):
@@ -22,7 +21,7 @@ class _OptionalCache(FunctionCache):
 
 def cached(kernel: Any) -> Any:
     """As `cache=True`, but a full disk or a read-only install only means compiling again."""
-    if isinstance(kernel, Dispatcher):  # it is a plain function under NUMBA_DISABLE_JIT
+    if hasattr(kernel, "py_func"):  # it is a plain function under NUMBA_DISABLE_JIT
         with suppress(RuntimeError):  # there is no folder that can be written
             kernel._cache = _OptionalCache(kernel.py_func)
     return kernel

@@ -3,6 +3,9 @@
 With P the inverse Hessian, every vector that the recursion meets is a combination of the rows of
 Z P. So it can run on the block's logits and on Z P Z' alone, and then change P once, at
 matrix-matrix speed. The iterates are those of `OMD`, to rounding.
+
+P changes by subtraction, which ill-conditioned rows would in time make indefinite. Before that can
+happen, what has been learned moves into a triangular basis, in which P starts again as I.
 """
 
 import math
@@ -11,13 +14,14 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack, solve_triangular
 from threadpoolctl import ThreadpoolController
 
 from mnlnb import kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.online import first_best
 
+MOST_CANCELLED = 1e9  # how many times larger than z' P z its terms may be
 _pools = cache(ThreadpoolController)
 
 
@@ -61,16 +65,34 @@ def _recursion(gram: Array, logits: Array, labels: Array, step: float, out: Arra
             gram[t, i] = weight
 
 
+@kernels.compiled
+def _cancels(rows: Array, inverse: Array, gram: Array, out: Array) -> bool:
+    """Whether, after `_recursion`, the rows' variances would keep too few of their digits."""
+    squares, terms, left = np.zeros(rows.shape[1]), 0.0, 0.0
+    for t in range(len(rows)):
+        left += gram[t, t] * (1 - out[1, t] ** 2 * gram[t, t])
+        for j in range(len(squares)):
+            squares[j] += rows[t, j] ** 2
+    for j in range(len(squares)):
+        terms += squares[j] * inverse[j, j]
+    return not terms <= MOST_CANCELLED * left
+
+
 @dataclass
 class Track:
-    """One estimator. Only the upper triangle of `inverse`, which is Fortran-ordered, is kept."""
+    """One estimator. Only the upper triangle of `inverse`, which is Fortran-ordered, is kept.
+
+    `inverse` is P itself or, if there is an upper triangular `basis` R, it is R P R'.
+    """
 
     theta: Array
     inverse: Array
+    basis: Array | None = None
 
     def __setstate__(self, state: dict[str, Array]) -> None:
         """Copy, since BLAS would write even to an array that was unpickled read-only."""
         self.theta, self.inverse = np.array(state["theta"]), np.array(state["inverse"], order="F")
+        self.basis = state.get("basis")
 
     @classmethod
     def start(cls, dim: int, ridge: float) -> "Track":
@@ -78,8 +100,25 @@ class Track:
         np.fill_diagonal(inverse, 1 / ridge)
         return cls(np.zeros(dim), inverse)
 
+    def factor(self) -> Array:
+        """The upper triangular R whose R'R is the Hessian."""
+        root = np.linalg.cholesky(self.inverse[::-1, ::-1])[::-1, ::-1]  # reversed, so it is upper
+        basis = np.eye(len(root)) if self.basis is None else self.basis
+        return np.ascontiguousarray(blas.dtrsm(1.0, root, basis))
+
+    def is_definite(self) -> bool:
+        factorable = lapack.dpotrf(self.inverse)[1] == 0
+        return factorable and (self.basis is None or bool((self.basis.diagonal() > 0).all()))
+
+    def _into_basis(self, rows: Array) -> Array:
+        return rows if self.basis is None else blas.dtrsm(1.0, self.basis.T, rows.T, lower=1).T
+
+    def _from_basis(self, moves: Array) -> Array:
+        """A move, or columns of them, as changes in theta."""
+        return moves if self.basis is None else solve_triangular(self.basis, moves)
+
     def times_inverse(self, rows: Array) -> Array:
-        """rows @ P."""
+        """rows @ `inverse`."""
         if len(rows) == 1:
             return blas.dsymv(1.0, self.inverse, rows[0])[None]
         return blas.dsymm(1.0, self.inverse, rows.T).T
@@ -88,24 +127,29 @@ class Track:
         """z' P z for each row."""
         parts = [
             np.vecdot(self.times_inverse(part), part)
-            for part in np.split(rows, range(1024, len(rows), 1024))
+            for part in map(self._into_basis, np.split(rows, range(1024, len(rows), 1024)))
         ]
         return np.maximum(np.concatenate(parts), 0)
 
     def most_uncertain(self, rows: Array, n: int) -> Indices:
         """n greedy picks. Each lowers a copy of P, and so every variance in O(d)."""
-        picks, scores = np.empty(n, np.int64), self.variances(rows)
-        future = Track(self.theta, self.inverse.copy(order="F"))
+        future, x = Track(self.theta, self.inverse.copy(order="F")), self._into_basis(rows)
+        picks, scores = np.empty(n, np.int64), future.variances(x)
         with _threads_for(rows):
             for k in range(n):
                 picks[k] = i = first_best(scores, 1e-10)
-                (u,), (p, not_p) = (
-                    future.times_inverse(rows[i][None]),
-                    _sigmoid(rows[i] @ self.theta),
-                )
-                u *= math.sqrt(p * not_p / (1 + p * not_p * max(scores[i], 0)))
-                future._subtract_squares(u[:, None])
-                scores -= (rows @ u) ** 2
+                weight = math.prod(_sigmoid(rows[i] @ self.theta))
+                if weight * scores[i] > MOST_CANCELLED:
+                    factor = future.factor()
+                    kernels.absorb(factor, math.sqrt(weight) * x[i])
+                    future.inverse = np.eye(len(factor), order="F")
+                    x = Track(self.theta, future.inverse, factor)._into_basis(x)
+                    scores = np.where(scores > -np.inf, np.vecdot(x, x), scores)
+                else:
+                    (u,) = future.times_inverse(x[i][None])
+                    u *= math.sqrt(weight / (1 + weight * max(scores[i], 0)))
+                    future._subtract_squares(u[:, None])
+                    scores -= (x @ u) ** 2
                 scores[i] = -np.inf
         return picks
 
@@ -126,29 +170,30 @@ class Track:
         return logits
 
     def _block(self, rows: Array, labels: Array, step: float, bound: float) -> Array:
-        u, logits, out = self.times_inverse(rows), rows.dot(self.theta), np.empty((2, len(rows)))
-        gram = blas.dgemm(1.0, rows.T, u.T, trans_a=1).T  # NumPy's BLAS has rival threads
+        x, logits, out = self._into_basis(rows), rows.dot(self.theta), np.empty((2, len(rows)))
+        u = self.times_inverse(x)
+        gram = blas.dgemm(1.0, x.T, u.T, trans_a=1).T  # NumPy's BLAS has rival threads
         _recursion(gram, logits, labels, step, out)
+        if _cancels(x, self.inverse, gram, out):
+            return self._row_by_row(rows, labels, step, bound)
         u = blas.dtrsm(1.0, gram.T, u.T, side=1, lower=1, trans_a=1, diag=1, overwrite_b=1)
         if bound < math.inf:
-            path = self.theta[:, None] + np.cumsum(u * out[0], axis=1)
+            path = self.theta[:, None] + self._from_basis(np.cumsum(u * out[0], axis=1))
             if np.linalg.norm(path, axis=0).max() > bound:
                 return self._row_by_row(rows, labels, step, bound)
-        self.theta += u.dot(out[0])
+        self.theta += self._from_basis(u.dot(out[0]))
         u *= out[1]
         self._subtract_squares(u)
         return logits
 
     def _row_by_row(self, rows: Array, labels: Array, step: float, bound: float) -> Array:
-        """The blocked form has no projection, so a block that leaves the ball goes to `OMD`'s."""
-        backwards = np.linalg.cholesky(self.inverse[::-1, ::-1])  # so that its inverse is upper
-        factor = np.ascontiguousarray(np.triu(np.linalg.inv(backwards[::-1, ::-1])))
+        """`OMD`'s steps, which can project and never subtract. Their factor is the new basis."""
+        factor = self.factor()
         sets, offsets = np.stack([rows, 0 * rows], axis=1), np.zeros((len(rows), 2))
         shares, logits = np.stack([labels, 1 - labels], axis=1), np.empty(len(rows))
         state, moved = (self.theta[None], factor[None]), np.empty(1, bool)
         for t in np.arange(len(rows))[:, None]:
             logits[t] = rows[t] @ self.theta
             kernels.omd_steps(*state, sets, offsets, shares, t, t, step, bound, moved)
-        root = np.linalg.inv(factor)
-        self.inverse[:] = np.triu(root @ root.T)
+        self.basis, self.inverse = factor, np.eye(len(factor), order="F")
         return logits

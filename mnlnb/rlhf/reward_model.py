@@ -15,10 +15,10 @@ from mnlnb.checks import Array, Indices
 from mnlnb.online import first_best
 from mnlnb.rlhf.blocked import Track
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same with no bases, and is still written if there are none
 EARLY_ROWS = 64  # the first non-zero rows, whose mean squared length sets the scale of the ridges
 MULTIPLES = 4.0 ** np.array([0, 1, -1, 2, -2, 3, -3, 4, -4])  # of that scale; the first wins ties
-LONGEST_ROW = 1e13  # squared length over ridge; past it, rounding would swamp the inverse Hessian
+LONGEST_ROW = 1e13  # squared length over ridge; far past where one pass starts to overshoot
 
 
 class RewardModel(ClassifierMixin, BaseEstimator):
@@ -176,8 +176,13 @@ class RewardModel(ClassifierMixin, BaseEstimator):
     def to_arrays(self) -> dict[str, Any]:
         """The whole state, as `save` stores it."""
         upper, (_, step, bound) = np.tri(len(self.coef_), dtype=bool).T, self._settings()
+        bases = {
+            f"basis_{i}": track.basis[upper]
+            for i, track in enumerate(self._tracks)
+            if track.basis is not None
+        }
         return {
-            "format": FORMAT,
+            "format": FORMAT if bases else 1,
             "settings": [0.0 if self._fitted_ridge == "auto" else self._fitted_ridge, step, bound],
             "rows": [self.n_seen_, self._learned],
             "ridges": self._ridges,
@@ -185,35 +190,27 @@ class RewardModel(ClassifierMixin, BaseEstimator):
             "thetas": [track.theta for track in self._tracks],
             "inverses": [track.inverse[upper] for track in self._tracks],
             "early": self._early,
-        }
+        } | bases
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        if (version := checks.integer("format", arrays["format"][()])) != FORMAT:
+        if (version := checks.integer("format", arrays["format"][()])) > FORMAT:
             raise ValueError(
-                f"it has format {version}, and this release reads {FORMAT}; upgrade mnlnb"
+                f"it has format {version}, and this release reads up to {FORMAT}; upgrade mnlnb"
             )
-        ridge, step, bound = checks.shaped(
-            "settings", arrays["settings"], (3,), "f", "floats"
-        ).tolist()
+        ridge, step, bound = _stored("settings", arrays, 3, finite=False).tolist()
         model = cls(ridge or "auto", step, None if bound == np.inf else bound)
-        model._settings()
-        count, dim = checks.floats("thetas", arrays["thetas"], ("ridges", "d")).shape
-        checks.integer("the size of thetas", count * dim)
-        packed = checks.shaped(
-            "inverses", arrays["inverses"], (count, dim * (dim + 1) // 2), "f", "floats"
-        )
-        checks.refuse_where("inverses", packed, ~np.isfinite(packed), "must be finite")
-        tracks = [
-            Track(np.array(theta, float), np.zeros((dim, dim), order="F"))
-            for theta in arrays["thetas"]
-        ]
-        for track, entries in zip(tracks, packed, strict=True):
-            track.inverse[np.tri(dim, dtype=bool).T] = entries
-        ridges = checks.shaped("ridges", arrays["ridges"], (count,), "f", "floats")
-        model._begin(ridges, tracks, checks.floats("early", arrays["early"], ("n", dim + 1)))
-        model._losses = checks.floats("losses", arrays["losses"], (count,))
-        model.n_seen_, model._learned = checks.indices("rows", arrays["rows"], (2,), 2**62).tolist()
+        auto = model._settings()[0]
+        seen, learned = checks.indices("rows", arrays["rows"], (2,), 2**62).tolist()
+        ridges = _stored("ridges", arrays, len(MULTIPLES) if auto and learned else 1)
+        checks.refuse_where("ridges", ridges, ridges < 1e-300, "must be positive")
+        tracks = _stored_tracks(arrays, len(ridges))
+        kept = learned if auto and learned < EARLY_ROWS else 0
+        early = checks.floats("early", arrays["early"], (kept, len(tracks[0].theta) + 1))
+        checks.unit_interval("the labels in early", early[:, -1])
+        model._begin(ridges, tracks, early)
+        model._losses = _stored("losses", arrays, len(ridges))
+        model.n_seen_, model._learned = seen, learned
         return model
 
     def save(self, path: storage.PathLike) -> None:
@@ -240,6 +237,31 @@ def log_losses(logits: Array, labels: Array) -> Array:
 def agreement(logits: Array, labels: Array) -> Array:
     """Each comparison's accuracy: the share of its label that the logit's sign agrees with."""
     return 0.5 + np.sign(logits) * (labels - 0.5)
+
+
+def _stored(name: str, arrays: Mapping[str, Any], *shape: int | str, finite: bool = True) -> Array:
+    """One of a file's arrays. Squared lengths and their inverses may be past `floats`' limit."""
+    array = checks.shaped(name, arrays[name], shape, "f", "floats")
+    if array.itemsize != 8:
+        raise ValueError(f"{name} must hold 8-byte floats, not {array.dtype}")
+    checks.refuse_where(name, array, ~np.isfinite(array) & finite, "must be finite")
+    return array.astype(float, copy=False)
+
+
+def _stored_tracks(arrays: Mapping[str, Any], count: int) -> list[Track]:
+    thetas = checks.floats("thetas", _stored("thetas", arrays, count, "d"))
+    dim = checks.integer("the length of thetas", thetas.shape[1])
+    packed = _stored("inverses", arrays, count, dim * (dim + 1) // 2)
+    checks.fits_in_memory("the inverse Hessians, one a ridge,", count, dim, dim)
+    upper, tracks = np.tri(dim, dtype=bool).T, [Track.start(dim, 1.0) for _ in range(count)]
+    for i, track in enumerate(tracks):
+        track.theta[:], track.inverse[upper] = thetas[i], packed[i]
+        if f"basis_{i}" in arrays:
+            track.basis = np.zeros((dim, dim))
+            track.basis[upper] = _stored(f"basis_{i}", arrays, packed.shape[1])
+        if not track.is_definite():
+            raise ValueError(f"inverses[{i}], or its basis, is not positive definite")
+    return tracks
 
 
 def _differences(Z: Any, dim: int | str) -> Array:

@@ -194,7 +194,7 @@ def test_a_damaged_foreign_or_newer_file_is_named(tmp_path):
         RewardModel.load(path)
     for arrays, message in [
         ({"x": 1}, "no array 'format'"),
-        ({**model.to_arrays(), "format": 2}, "format 2"),
+        ({**model.to_arrays(), "format": 3}, "format 3"),
         ({**model.to_arrays(), "inverses": np.ones((9, 3))}, "inverses must have shape"),
         ({**model.to_arrays(), "early": np.array([{}])}, "allow_pickle"),
     ]:
