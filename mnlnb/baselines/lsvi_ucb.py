@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
+from mnlnb.estimators.newton import factor_of
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import CountingAgent
 from mnlnb.mdp.planning import backward_induction, plan_with_bonus
@@ -40,13 +41,13 @@ class LSVIUCB(CountingAgent):
         gram = (rows.T * visits.reshape(len(visits), 1, -1)) @ rows + self.ridge * np.eye(
             rows.shape[1]
         )
-        solved = np.linalg.inv(gram) @ rows.T
-        bonus = radius * np.sqrt(np.einsum("gdm,md->gm", solved, rows))
+        white = np.linalg.inv(factor_of(gram)).mT @ rows.T
+        bonus = radius * np.linalg.norm(white, axis=1)
 
         def future(h: int, values: Array) -> Array:
             g = h % len(visits)
             targets = np.vecdot(self.counts[g], values[known.successors]).ravel()
-            return (rows @ (solved[g] @ targets) + bonus[g]).reshape(visits.shape[1:])
+            return (white[g] @ targets @ white[g] + bonus[g]).reshape(visits.shape[1:])
 
         policy, self.values = backward_induction(known, future, rng)
         return policy

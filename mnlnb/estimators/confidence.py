@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array
-from mnlnb.estimators.newton import minimise
+from mnlnb.estimators.newton import minimise, nudge
 from mnlnb.estimators.theory import Theory, feature_scale
 from mnlnb.model import Likelihood, probabilities
 from mnlnb.nonlinearity import kappa_floor
@@ -81,7 +81,7 @@ class KappaSet(ConfidenceSet):
         self.radius = self._theory(features).kappa_radius(visits.sum(), self.kappa, ridge)
 
     def _statistic(self, theta: Array) -> float:
-        return math.sqrt((theta - self.centre) @ self.gram @ (theta - self.centre))
+        return math.sqrt(max((theta - self.centre) @ self.gram @ (theta - self.centre), 0.0))
 
 
 class LikelihoodRatioSet(ConfidenceSet):
@@ -120,7 +120,7 @@ class LocalSet(ConfidenceSet):
         self.ridge = checks.positive("ridge", theory.local_ridge(k) if ridge is None else ridge)
         radius = theory.local_radius(k) if radius is None else radius
         self.radius = checks.positive("radius", radius, or_zero=True)
-        self._penalty = self.ridge * np.eye(data.dim)
+        self._penalty, self._nudge = self.ridge * np.eye(data.dim), nudge(data.dim)
 
     @cached_property
     def centre(self) -> Array:  # type: ignore[override]
@@ -130,7 +130,7 @@ class LocalSet(ConfidenceSet):
     def _newton_step(self, theta: Array) -> tuple[Array, Array]:
         _, gradient, hessian = self.data.derivatives(theta)
         gradient += self.ridge * theta
-        return gradient, np.linalg.solve(hessian + self._penalty, gradient)
+        return gradient, np.linalg.solve(hessian * self._nudge + self._penalty, gradient)
 
     def _statistic(self, theta: Array) -> float:
         return np.sqrt(max(np.dot(*self._newton_step(theta)), 0.0))

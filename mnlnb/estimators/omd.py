@@ -98,7 +98,7 @@ class ImplicitOMD(MirrorDescent):
     def update(self, features: ArrayLike, outcome: int) -> None:
         """Learn from one sample: features (U, d), and the row that happened."""
         data = one_sample(checks.floats("features", features, ("U", self.dim)), outcome)
-        penalty, now = self.hessian / self.step, self._theta
-        self._theta = minimise(data, penalty, now, centre=now, bound=self.bound)
+        root, now = self._factor / self.step**0.5, self._theta
+        self._theta = minimise(data, root.T @ root, now, centre=now, bound=self.bound, root=root)
         for row in kernels.log_loss(self._theta, data.features, data.offsets, data.counts)[2]:
             kernels.absorb(self._factor, row)

@@ -5,7 +5,7 @@ leaves the model unchanged, which is how the formulas here carry over.
 """
 
 from dataclasses import dataclass
-from math import log, log1p, sqrt
+from math import inf, log, log1p, sqrt
 
 import numpy as np
 
@@ -37,10 +37,11 @@ class Theory:
         checks.probability("delta", self.delta)
 
     def kappa_radius(self, samples: float, kappa: float, ridge: float = 1.0) -> float:
-        """Radius of the kappa-dependent set (Hwang and Oh; recalled)."""
+        """Radius of the kappa-dependent set (Hwang and Oh; recalled). kappa may underflow to 0."""
         volume = self.dim * log1p(samples * self.outcomes * self.scale**2 / (self.dim * ridge))
         noise = sqrt(volume + 2 * log(self.stages / self.delta))
-        return (noise + sqrt(ridge) * self.bound) / checks.positive("kappa", kappa)
+        kappa = checks.positive("kappa", kappa, or_zero=True)
+        return (noise + sqrt(ridge) * self.bound) / kappa if kappa else inf
 
     def local_ridge(self, k: float) -> float:
         """lambda_k of the local set, when sample k is next (recalled)."""

@@ -49,7 +49,10 @@ class UCRLMNL(MLEAgent):
         """The proved radius, which grows as 1/kappa."""
         theory = theory_for(known, anchored(known.features, known.mask), delta)
         kappa = kappa_floor(known.features, known.bound, known.mask)
-        agent = cls(known, lambda k: theory.kappa_radius(samples_before(known, k), kappa))
+        most = 1e50  # kappa may underflow, and by then every value has long been clipped to H
+        agent = cls(
+            known, lambda k: min(theory.kappa_radius(samples_before(known, k), kappa), most)
+        )
         agent.constants = "theory"
         return agent
 

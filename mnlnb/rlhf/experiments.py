@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
-from mnlnb.estimators.newton import minimise
+from mnlnb.estimators.newton import factor_of, minimise
 from mnlnb.model import Likelihood
 from mnlnb.rlhf.blocked import Track
 from mnlnb.rlhf.optimisers import SGD, Adam, comparisons, epoch, hessian_direction, mean_gradient
@@ -63,7 +63,7 @@ def run_collection(
         data, penalty = likelihood(rows[order[:end]], labels[order[:end]]), ridge * np.eye(dim)
         thetas.append(theta := minimise(data, penalty, thetas[-1] if thetas else np.zeros(dim)))
         if selection == "active":
-            track = Track(theta, np.linalg.inv(data.derivatives(theta)[2] + penalty).T)
+            track = Track(theta, np.eye(dim).T, factor_of(data.derivatives(theta)[2] + penalty))
     work = ends.cumsum() if estimator == "MLE" else ends
     return Trace(ends, np.array(thetas), work, order[: ends[-1]])
 
