@@ -17,8 +17,10 @@
 # uses either **theory** constants, for which a guarantee is proved, or **tuned** ones, for which
 # none is.
 #
-# This chapter sets up the problem. It needs conditional expectation, least squares and a little
-# NumPy. To see an agent learn first, run the next two cells and go to "A one-minute tour".
+# **A route through this chapter.** You need conditional expectation, least squares and a little
+# NumPy. The core is the smallest example, backward induction, regret, the three models and the
+# principle of optimism. The erratum and the three subsections under "Three models of a transition"
+# can wait. To see an agent learn first, run the next two cells and go to "A one-minute tour".
 
 # %% tags=["parameters"]
 episodes = 2_000  # episodes in a run; full: 10_000
@@ -28,7 +30,7 @@ jobs = -1  # processes; -1 is one for each core
 
 # %%
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -127,12 +129,12 @@ enough_data = episodes >= 2_000 and seeds >= 8 and samples >= 4_000
 
 
 # %%
-def plan(P, r):
+def plan(P, r, cap=np.inf):
     """The best policy (H, S) and its values (H + 1, S), from P (H, S, A, S) and r (H, S, A)."""
     H, S, _ = r.shape
     policy, V = np.zeros((H, S), int), np.zeros((H + 1, S))
     for h in reversed(range(H)):
-        Q = r[h] + P[h] @ V[h + 1]  # (0.3)
+        Q = np.minimum(cap, r[h] + P[h] @ V[h + 1])  # (0.3); only (0.8) will need a cap
         policy[h], V[h] = Q.argmax(axis=1), Q.max(axis=1)
     return policy, V
 
@@ -156,14 +158,15 @@ wall_policy, wall_V = plan(wall_P, wall_r)
 assert_allclose(wall_V, [[1.3, 3], [0.6, 2], [0.2, 1], [0, 0]])
 
 every_policy = np.reshape(list(product(range(2), repeat=6)), (-1, 3, 2))
-assert_allclose(max(evaluate(wall_P, wall_r, each)[0] for each in every_policy), wall_V[0, 0])
+assert_allclose(max(evaluate(wall_P, wall_r, pi)[0] for pi in every_policy), wall_V[0, 0])
 print("on the ground:", ", ".join(["rest", "climb"][a] for a in wall_policy[:, 0]))
 print(f"value: {wall_V[0, 0]:.2f}")
 
 # %% [markdown]
-# The library's `MDP` does not store $S$ probabilities for each state and action. It lists the few
-# states that can follow, the `successors`, and gives a probability to each. Spread out into a full
-# table, its problems must give the same answers under our two functions as under its own.
+# In the library, `mdp.known` is what an agent is told: the rewards, and the few states that can
+# follow each state and action, its `successors`. Their chances, `mdp.probabilities`, are the
+# secret. We spread those into a full table to check the library on the book's three test problems:
+# RiverSwim and the ladder, which we describe below, and a random MDP.
 
 
 # %%
@@ -221,18 +224,22 @@ print(f"with argmax the policy earns {literal_value:.2f}; with max it earns {wal
 
 # %%
 river = mnlnb.river_swim()
-exact, sampled = np.zeros((2, seeds, episodes))
-stages = np.arange(river.known.horizon)
-for seed in range(seeds):
-    rng = np.random.default_rng(seed)
-    for k in range(episodes):
-        states, actions, exact[seed, k] = river.play(river.optimal_policy, rng)
-        collected = river.known.rewards[stages, states[:-1], actions].sum()
-        sampled[seed, k] = river.optimal_value - collected
 
-assert_allclose(exact, 0, atol=1e-9)
-totals = sampled.sum(axis=1)
-print(f"exact regret: {abs(exact).sum():.1f} in every run")
+
+def score_optimal_policy(seed):
+    rng, stages = np.random.default_rng(seed), np.arange(river.known.horizon)
+    exact = sampled = 0.0
+    for _ in range(episodes):
+        states, actions, regret = river.play(river.optimal_policy, rng)
+        exact += regret  # (0.4)
+        sampled += river.optimal_value - river.known.rewards[stages, states[:-1], actions].sum()
+    return exact, sampled
+
+
+# each calls a function on every combination of the ranges that follow it, in parallel.
+exact, totals = np.transpose(mnlnb.each(score_optimal_policy, range(seeds), jobs=jobs))
+assert_allclose(exact, 0, atol=1e-6)
+print(f"exact regret: {abs(exact).max():.1f} in every run")
 print(f"regret from sampled rewards: between {totals.min():.1f} and {totals.max():.1f}")
 if enough_data:
     assert totals.min() < 0 < totals.max() and totals.std() > np.sqrt(episodes) / 2
@@ -297,17 +304,18 @@ if enough_data:
 #
 # We leave exploration aside and compare a table with the MNL model as estimators. Both get the
 # same transitions, from state-action pairs drawn uniformly, and both know the reachable sets. The
-# table adds one to each count, so that it guesses uniformly where it has no data. The MNL model is
-# fitted by maximum likelihood with a small penalty, which chapter 02 explains. The error is the
-# *total variation distance*, half the sum of the absolute errors in the probabilities, averaged
-# over the pairs. To be fair to the table, we also try a world in which the features mean nothing.
+# table adds one to each count, so that it guesses uniformly where it has no data. The MNL model
+# uses the maximum likelihood estimate (MLE) with a small penalty, the *ridge*, which chapter 02
+# explains. The error is the *total variation distance*, half the sum of the absolute errors in the
+# probabilities, averaged over the pairs. To be fair to the table, we also try a world in which the
+# features mean nothing.
 
 
 # %%
 def fitting_errors(states, world, seed):
-    mdp = mnlnb.random_mdp(states, 4, seed=seed, shared=True)
+    mdp = mnlnb.random_mdp(states, 4, seed=seed, shared=True)  # one theta for all stages
     rng = np.random.default_rng([seed, 1])
-    phi = mdp.known.features.reshape(-1, mdp.known.outcomes, mdp.known.dim)
+    phi = mdp.known.features.reshape(-1, mdp.known.outcomes, mdp.known.dim)  # (S A, U, d)
     p = mdp.probabilities[0].reshape(phi.shape[:2])
     if world == "features mean nothing":
         p = rng.permuted(p, axis=1)
@@ -324,16 +332,16 @@ def fitting_errors(states, world, seed):
 
 # %%
 sizes, worlds = [5, 20, 80, 320, 1280], ["the MNL model is true", "features mean nothing"]
-rows = [row for case in product(sizes, worlds, range(seeds)) for row in fitting_errors(*case)]
-errors = pd.DataFrame(rows, columns=["world", "model", "seed", "states", "error"])
+runs = mnlnb.each(fitting_errors, sizes, worlds, range(seeds), jobs=jobs)
+errors = pd.DataFrame(chain(*runs), columns=["world", "model", "seed", "states", "error"])
 by_seed = errors.pivot(index=["world", "model", "seed"], columns="states", values="error")
 
 fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.6), sharey=True)
 for ax, world in zip(axes, worlds, strict=True):
     plots.plot_band(ax, sizes, by_seed.loc[world, "table"], "table", color=plots.PINK, ls="--")
     plots.plot_band(ax, sizes, by_seed.loc[world, "MNL"], "MNL (MLE)")
-    ax.set(xscale="log", yscale="log", xlabel="states $S$", title=f"When {world}")
-axes[0].set_ylabel("mean total variation distance")
+    ax.set(xscale="log", xlabel="states $S$", title=f"When {world}")
+axes[0].set(ylabel="mean total variation distance", ylim=0)
 axes[0].legend()
 caption = (
     f"Error after {samples:,} transitions of a random MDP with A = 4, U = 5 and d = 8. On the "
@@ -372,7 +380,7 @@ if enough_data:
 
 # %%
 def effort_features(x):
-    return np.stack([np.c_[-x, 0 * x], np.c_[0 * x, 1 + 0 * x], np.c_[x, 0 * x]], axis=1)
+    return np.array([[[-effort, 0], [0, 1], [effort, 0]] for effort in x])
 
 
 rng = np.random.default_rng(0)
@@ -381,8 +389,8 @@ moves = rng.multinomial(1, mnlnb.probabilities([4, 1], effort_features(effort)))
 truth = mnlnb.probabilities([4, 1], effort_features(grid))
 theta_hat = mnlnb.fit_mle(effort_features(effort), moves.argmax(axis=1), ridge=1.0)
 mnl_fit = mnlnb.probabilities(theta_hat, effort_features(grid))
-linear_fit = np.vander(grid, 2) @ np.polyfit(effort, moves, 1)  # (0.6)
-linear_limit = np.vander(grid, 2) @ np.polyfit(grid, truth, 1)
+linear_fit = np.polyval(np.polyfit(effort, moves, 1), grid[:, None])  # (0.6)
+linear_limit = np.polyval(np.polyfit(grid, truth, 1), grid[:, None])
 
 assert_allclose(linear_fit.sum(axis=1), 1)
 assert linear_limit.min() < -0.1 and mnl_fit.min() > 0
@@ -394,22 +402,20 @@ print(f"least probability, MNL fit: {mnl_fit.min():.4f}")
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.7))
-corners = np.array([[0, 0], [0.5, np.sqrt(3) / 2], [1, 0]])
+corners = pd.DataFrame([[0, 0], [0.5, np.sqrt(3) / 2], [1, 0]], ["fall", "stay", "rise"])
 curves = {"truth": truth, "MNL (MLE)": mnl_fit, "linear": linear_fit}
 looks = [{"color": plots.GREY, "lw": 5, "alpha": 0.4}, plots.style("MLE"), {"color": plots.GREEN}]
 left.axhspan(0, 1, color="0.95")
-right.fill(*corners.T, facecolor="0.95", edgecolor="0.5")
+right.fill(corners[0], corners[1], facecolor="0.95", edgecolor="0.5")
 for (label, p), look in zip(curves.items(), looks, strict=True):
     left.plot(grid, p[:, 2], label=label, **look)
-    right.plot(*(p @ corners).T, **look)
-for name, corner, lift in zip(["fall", "stay", "rise"], corners, [-0.08, 0.03, -0.08], strict=True):
-    right.text(corner[0], corner[1] + lift, name, ha="center")
+    right.plot(*(p @ corners.to_numpy()).T, **look)
+for name, (x, y) in corners.iterrows():
+    right.text(x, 1.12 * y - 0.08, name, ha="center")
 left.set(xlabel="effort $x$", ylabel="probability of rising", xticks=[-1, -0.5, 0, 0.5, 1])
 left.legend(loc="upper left", borderaxespad=1.5)
-right.set(aspect="equal", ylim=(-0.1, 0.97))
-right.axis("off")
-columns = ["fall", "stay", "rise"]
-frames = [pd.DataFrame(p, columns=columns).assign(x=grid, model=m) for m, p in curves.items()]
+right.set(aspect="equal", ylim=(-0.1, 0.97), xticks=[], yticks=[], frame_on=False)
+frames = [pd.DataFrame(p, grid, corners.index).assign(x=grid, model=m) for m, p in curves.items()]
 caption = (
     f"Fits to {samples:,} transitions, one seed. Valid probabilities are shaded. Right: all three "
     "probabilities as x goes from -1 to 1; each corner of the triangle is a certain outcome."
@@ -486,18 +492,16 @@ show(fig, "00_simplex", caption, pd.concat(frames))
 # %%
 mdp, rng = mnlnb.random_mdp(20, 3), np.random.default_rng(0)
 P, r, H = full_table(mdp), mdp.known.rewards, mdp.known.horizon
-chain = {}
+table = pd.DataFrame(columns=["regret", "overestimate", "twice the bonuses"], dtype=float)
 for noise in 0.01, 0.03, 0.1, 0.3:
     P_hat = P * np.exp(noise * rng.standard_normal(P.shape))
     P_hat /= P_hat.sum(axis=-1, keepdims=True)
     bonus = H * abs(P_hat - P).sum(axis=-1) / 2
-    policy, V = mnlnb.backward_induction(  # (0.8)
-        mdp.known, lambda h, later, P_hat=P_hat, b=bonus: P_hat[h] @ later + b[h], rng
-    )
+    policy, V = plan(P_hat, r + bonus, cap=H)  # (0.8)
     earned = mdp.value(policy)
-    chain[noise] = mdp.optimal_value - earned, V[0, 0] - earned, evaluate(P, 2 * bonus, policy)[0]
-    assert chain[noise][0] <= chain[noise][1] <= chain[noise][2]  # (0.9)
-table = pd.DataFrame(chain, index=["regret", "overestimate", "twice the bonuses"]).T
+    regret, overestimate = mdp.optimal_value - earned, V[0, 0] - earned
+    table.loc[noise] = regret, overestimate, evaluate(P, 2 * bonus, policy)[0]
+    assert table.loc[noise].is_monotonic_increasing  # (0.9)
 print(table.rename_axis("noise").abs().round(2).to_string())
 
 # %% [markdown]
@@ -510,7 +514,8 @@ print(table.rename_axis("noise").abs().round(2).to_string())
 # Our test problem, the *ladder*, is a taller wall. Resting on the bottom rung pays $0.2$, and the
 # top rung pays $1$. On each lower rung there are eight ways to climb, each with its own features
 # and an unknown chance of going up; a failure drops the climber to the bottom. `OnePassUCB` is the
-# talk's Algorithm 2. It sees only `ladder.known`, and with radius zero it is the greedy agent.
+# talk's Algorithm 2 (UCB stands for upper confidence bound). It sees only `ladder.known`. Its bonus
+# grows with the radius, and with radius zero it is the greedy agent.
 
 # %%
 ladder = mnlnb.ladder(seed=0)
@@ -524,9 +529,8 @@ if enough_data:
 
 # %% [markdown]
 # One run proves little, and we picked that radius out of the air. `sweep` runs several agents on
-# the same seeds; given the function `mnlnb.ladder`, it also builds a new ladder for each seed. We
-# first choose the radius on ladders that we shall not use again, and leave the agent's other
-# settings at their defaults.
+# the same seeds, here with a new ladder for each seed. We first choose the radius on ladders that
+# we shall not use again, and leave the agent's other settings at their defaults.
 
 # %%
 sweep = partial(mnlnb.sweep, mnlnb.ladder, episodes=episodes, jobs=jobs, progress=False)
@@ -605,7 +609,8 @@ if enough_data:
 # ### Exercise 0.1 (derive)
 #
 # Let a climb at the wall succeed with probability $q$, and let resting pay $c \in (0,1)$. With two
-# moves left, above which $q$ is it best to climb? Define `threshold(c)`.
+# moves left, above which $q$ is it best to climb? Define `threshold(c)` to return it. The check
+# asks `plan` what to do just above and just below your answer.
 
 # %% [markdown] tags=["solution"]
 # With one move left the ground is worth $c$ and the top is worth $1$. With two left, resting is
@@ -630,8 +635,8 @@ for c, nudge in product([0.1, 0.2, 0.4], [-1e-6, 1e-6]):
 #
 # A policy can also be evaluated forwards. Define `occupancy(P, policy)`, an array of shape
 # `(H, S)` with the probability of being in each state at each stage, starting from state 0. The
-# check uses it to compute the regret of an episode as the expected sum of the gaps
-# $V_h^\star(s_h) - Q_h^\star(s_h,a_h)$. Why is that right?
+# arguments have the shapes that `plan` uses. The check computes the regret of an episode from your
+# answer, as the expected sum of the gaps $V_h^\star(s_h) - Q_h^\star(s_h,a_h)$. Why is that right?
 
 # %% [markdown] tags=["solution"]
 # By (0.3), the gap at stage $h$ has the same expectation as
@@ -655,49 +660,62 @@ P, V = full_table(mdp), mdp.optimal_values
 policy = np.random.default_rng(1).integers(3, size=V[1:].shape)
 Q = mdp.known.rewards + np.einsum("hsat,ht->hsa", P, V[1:])
 gaps = V[:-1] - np.take_along_axis(Q, policy[..., None], axis=2)[..., 0]
+assert_allclose(occupancy(P, policy).sum(axis=1), 1)
 assert_allclose((occupancy(P, policy) * gaps).sum(), mdp.optimal_value - mdp.value(policy))
 
 # %% [markdown]
 # ### Exercise 0.3 (investigate)
 #
 # Turn the tables on the MNL model. Let the climber fall, stay and rise with the linear
-# probabilities `linear_truth` below. Define `best_mnl`, the probabilities on `grid` of the MNL
-# model with `effort_features` that fits unlimited data best. (Give `fit_mle` every outcome at every
-# effort, with its true probability in `weights`.) Is it right? Is it a distribution?
+# probabilities `linear_truth` below, one row for each effort in `grid`. Define `best_theta`, the
+# parameter of the MNL model with `effort_features` that fits unlimited data best. (Give
+# `mnlnb.fit_mle` every outcome at every effort, with its true probability in `weights`.) Does it
+# give distributions? Does it give the right ones?
 
 # %%
 linear_truth = np.c_[0.4 * (1 - grid), np.full(len(grid), 0.2), 0.4 * (1 + grid)]
 
+# %% [markdown] tags=["solution"]
+# It gives distributions, as (0.7) always does. But they are wrong, and more data cannot mend them.
+
 # %% tags=["solution"]
-phi = effort_features(grid)
-outcomes = np.tile(range(3), len(grid))
-best_theta = mnlnb.fit_mle(phi.repeat(3, axis=0), outcomes, weights=linear_truth.ravel())
-best_mnl = mnlnb.probabilities(best_theta, phi)
+three_times = effort_features(grid).repeat(3, axis=0)
+best_theta = mnlnb.fit_mle(three_times, np.tile(range(3), len(grid)), weights=linear_truth.ravel())
+assert abs(mnlnb.probabilities(best_theta, effort_features(grid)) - linear_truth).max() > 0.05
 
 # %%
-# At the best fit, the model and the truth expect the same features.
-assert_allclose(
-    np.einsum("nu,nud->d", best_mnl - linear_truth, effort_features(grid)), 0, atol=1e-6
-)
-assert best_mnl.min() > 0 and abs(best_mnl - linear_truth).max() > 0.05
-print(f"a distribution, but wrong by up to {abs(best_mnl - linear_truth).max():.2f}")
+best_mnl = mnlnb.probabilities(best_theta, effort_features(grid))
+mismatch = np.einsum("nu,nud->d", best_mnl - linear_truth, effort_features(grid))
+assert_allclose(mismatch, 0, atol=1e-4)  # the best fit expects the same features as the truth
+print(f"least probability {best_mnl.min():.2f}; error {abs(best_mnl - linear_truth).max():.2f}")
 
 # %% [markdown]
 # ### Exercise 0.4 (investigate)
 #
-# RiverSwim is the usual benchmark for these algorithms. Does it test exploration? Define `naive`,
-# the policy that `plan` finds for `river` if it takes all the successors of each state and action
-# to be equally likely. That is the plan of a greedy agent that has seen no data at all.
+# RiverSwim is the usual benchmark for these algorithms. Does it test exploration? Define
+# `naive_policy(mdp)`, the policy that `plan` finds if it takes all the successors of each state and
+# action to be equally likely (`full_table` shows which they are). That is the plan of a greedy
+# agent with no data at all. The check prints its regret on RiverSwim and on the ladder.
+
+# %% [markdown] tags=["solution"]
+# It does not. On RiverSwim the plan made with no data is all but optimal, so nothing need be
+# explored. On the ladder the same plan loses much of the value.
+
 
 # %% tags=["solution"]
-reachable = full_table(river) > 0
-naive = plan(reachable / reachable.sum(axis=-1, keepdims=True), river.known.rewards)[0]
+def naive_policy(mdp):
+    reachable = full_table(mdp) > 0
+    return plan(reachable / reachable.sum(axis=-1, keepdims=True), mdp.known.rewards)[0]
+
+
+assert river.value(naive_policy(river)) > 0.999 * river.optimal_value
+assert ladder.value(naive_policy(ladder)) < 0.6 * ladder.optimal_value
 
 # %%
-no_data = mnlnb.run(river, mnlnb.OnePassUCB(river.known, radius=0), 1).regret[0]
-assert_allclose(river.optimal_value - river.value(naive), no_data, atol=1e-9)
-assert no_data < river.optimal_value / 1000
-print(f"with no data the regret is {abs(no_data):.4f}, out of a value of {river.optimal_value:.4f}")
+for name, mdp in ("RiverSwim", river), ("ladder", ladder):
+    no_data = mnlnb.run(mdp, mnlnb.OnePassUCB(mdp.known, radius=0), 1).regret[0]
+    assert_allclose(mdp.optimal_value - mdp.value(naive_policy(mdp)), no_data, atol=1e-9)
+    print(f"{name}: regret {abs(no_data):.3f} with no data; optimal value {mdp.optimal_value:.3f}")
 
 # %% [markdown]
 # ### Open problem

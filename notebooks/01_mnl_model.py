@@ -7,15 +7,18 @@
 # curvature of the loss, prove that it cannot change too quickly, and measure $\kappa$, the
 # constant that describes how small it can get. Every later guarantee rests on these three things.
 #
-# You need gradients, Taylor's theorem and covariance matrices. Chapter 00 explains where the model
-# comes from, but we borrow only its test problems.
+# **A route through this chapter.** You need gradients, Taylor's theorem and covariance matrices;
+# from chapter 00 we borrow only the test problems. The core is the model, the Hessian in its forms
+# (1.5) and (1.7), self-concordance, and $\kappa$ as far as "Watch it collapse". "Computing it
+# safely", the errata and the rest on $\kappa$ can wait.
 
 # %% tags=["parameters"]
 trials = 400  # random cases on which each inequality is tested; full: 1_200
 seeds = 4  # random feature sets behind each value of kappa; full: 20
+jobs = -1  # processes; -1 is one for each core
 
 # %%
-from itertools import combinations
+from itertools import chain, combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -162,7 +165,7 @@ assert_allclose(hessian(by_hand, corner), [[2 / 9, -1 / 6], [-1 / 6, 1 / 4]])
 # A derivative is easy to get wrong and easy to test, because
 # $(f(\theta + \varepsilon u) - f(\theta - \varepsilon u))/(2\varepsilon)$ differs from the
 # derivative of $f$ along $u$ only by a term of order $\varepsilon^2$. We test random features of
-# unit length, with parameters from small to enormous, and compare with the library as we go.
+# unit length, with parameters from small to enormous, and check the library on the same cases.
 
 
 # %%
@@ -221,7 +224,7 @@ for values in (0, 1), (0, 1, 1), (0, 1, -1), (1, -1):
     phi, zero = np.array(values, float)[:, None], np.zeros(1)
     p = probabilities(zero, phi)
     measured = slope(gradient, zero, np.ones(1), phi, 0).item()
-    rows[str(values)] = measured, hessian(zero, phi).item(), (p * (1 - p)) @ phi[:, 0] ** 2
+    rows[str(values)] = measured, hessian(zero, phi).item(), (p * (1 - p)) @ np.square(values)
 table = pd.DataFrame(rows, index=["finite differences", "formula (1.5)", "first sum only"]).T
 assert_allclose(table["finite differences"], [1 / 4, 2 / 9, 2 / 3, 1])
 assert_allclose(table["formula (1.5)"], table["finite differences"])
@@ -244,7 +247,7 @@ print(table.rename_axis("features").round(3).to_string())
 # Every $p_i$ is positive, so this is zero exactly when $v$ is at right angles to all the
 # differences. These are the undetectable directions that we met above. The differences are spanned
 # by the $U - 1$ vectors $\phi_i - \phi_1$, and so **the rank is at most $\min(U-1, d)$**, with
-# equality for features in general position.
+# equality for almost all features.
 #
 # ### Erratum: the update has rank one only for two outcomes
 #
@@ -328,8 +331,9 @@ print(table.rename_axis(columns=f"d = {d}; U =").to_string())
 # $$
 #
 # The last denominator is an average of numbers between $e^{-R}$ and $e^R$, so the ratio lies
-# between them too. Now take any $v$, and put $z_i = \phi_i^\top v$. A variance is the least mean
-# squared distance to a constant $a$, so
+# between them too. Now take any $v$, and put $z_i = \phi_i^\top v$. By (1.5) the curvature along
+# $v$ is the variance of $z$, and a variance is the least mean squared distance to a constant $a$.
+# So
 #
 # $$
 # v^\top \nabla^2 \ell(\theta') v = \min_a \sum_i p_i(\theta') (z_i - a)^2
@@ -421,8 +425,7 @@ right.plot(R, c(-R), color=plots.PINK, ls="-.", label="$c(-R)$")
 right.axhline(1, color=plots.GREY, ls="--", label="Taylor's quadratic")
 right.plot(R, c(R), color=plots.GREEN, label="$c(R)$")
 right.scatter(shares["R"], shares["share"], s=4, color="k", alpha=0.4, lw=0)
-right.set(xlabel="range $R$", ylabel="share of the quadratic term", yscale="log")
-right.set_title("Random cases")
+right.set(xlabel="range $R$", ylabel="share of Taylor's term", yscale="log", title="Random cases")
 left.legend()
 right.legend()
 caption = (
@@ -449,8 +452,8 @@ show(fig, "01_self_concordance", caption, shares)
 # We leave it out, since (1.7) has no such terms.) In an MDP the minimum also runs over all the
 # states and actions with at least two successors, and $U$ is the largest number of successors. The
 # talk quotes Hwang and Oh's regret bound as $\tilde O(\kappa^{-1} d H^2 \sqrt{K})$ for $K$ episodes
-# of $H$ stages, where $\tilde O$ hides constants and logarithms. Its own achievement is to move
-# $1/\kappa$ to a term that does not grow like $\sqrt{K}$. How much does that matter?
+# of $H$ stages. Its own achievement is to move $1/\kappa$ to a term that does not grow like
+# $\sqrt{K}$. How much does that matter?
 #
 # ### Two bounds
 #
@@ -496,7 +499,7 @@ def least_product(thetas, phi):
 
 # %%
 def draw_kappa(B=4.0, U=8):
-    ball = np.linspace(0, B, 25)[:, None, None] * circle(192)[np.arange(193) % 192]
+    ball = np.linspace(0, B, 25)[:, None, None] * np.r_[circle(192), [[1, 0]]]  # closed rings
     inverse = 1 / least_product(ball, circle(U))
     worst = ball[-1, np.argmax(inverse[-1] > (1 - 1e-9) * inverse.max())]  # the first of equals
     fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.7))
@@ -516,7 +519,7 @@ def draw_kappa(B=4.0, U=8):
 explore(draw_kappa, B=[0.1, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0], U=[2, 3, 4, 8, 16])
 
 # %% [markdown]
-# The worst point is on the edge of the ball, where one outcome is likely and others are very rare.
+# The worst point is on the edge of the ball, where some outcomes are likely and others very rare.
 # The two shortest bars multiply to $\kappa$, and on this logarithmic axis they sink steadily as
 # $B$ grows. Only in a tiny ball is $1/\kappa$ close to $U^2$.
 #
@@ -550,26 +553,24 @@ explore(draw_kappa, B=[0.1, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0], U=[2, 3, 4, 8, 1
 
 # %%
 def kappa_floor(phi, B):
-    shifted = (phi - (phi[i] + phi[j]) / 2 for i, j in combinations(range(len(phi)), 2))
-    lengths = (np.linalg.norm(psi[:, None] + psi, axis=-1) for psi in shifted)
-    return 1 / max(np.exp(B * each).sum() for each in lengths)  # (1.17)
-
-
-def worst_features(U):
-    return np.array([-1.0, -1] + [1] * (U - 2))[:, None]
+    sums = []
+    for i, j in combinations(range(len(phi)), 2):
+        psi = phi - (phi[i] + phi[j]) / 2
+        sums.append(np.exp(B * np.linalg.norm(psi[:, None] + psi, axis=-1)).sum())  # (1.17)
+    return 1 / max(sums)
 
 
 # %%
 rng, B, rows = np.random.default_rng(0), 2.0, {}
 for U in 2, 3, 5, 8:
-    phi = on_sphere(rng, U, 2)
+    phi, worst = on_sphere(rng, U, 2), [[-1]] * 2 + [[1]] * (U - 2)
     floor, search = mnlnb.kappa_floor(phi, B), mnlnb.kappa(phi, B)
     walk = least_product(B * circle(20_000), phi).min()  # (1.14)
     assert_allclose(floor, kappa_floor(phi, B))
     assert_allclose(search, walk, rtol=1e-5)
     assert np.exp(-4 * B) / U**2 <= walk <= 1 / U**2  # (1.15)
     assert floor <= walk <= U**2 * floor
-    assert_allclose(1 / mnlnb.kappa(worst_features(U), B), (2 + (U - 2) * np.exp(2 * B)) ** 2)
+    assert_allclose(1 / mnlnb.kappa(worst, B), (2 + (U - 2) * np.exp(2 * B)) ** 2)  # (1.16)
     rows[U] = U**2, 1 / search, 1 / walk, 1 / floor, U**2 * np.exp(4 * B)
 names = ["U^2", "1/kappa (search)", "1/kappa (circle)", "1/kappa_floor", "U^2 exp(4B)"]
 print(pd.DataFrame(rows, index=names).T.rename_axis("U").round(1).to_string())
@@ -582,17 +583,21 @@ print(pd.DataFrame(rows, index=names).T.rename_axis("U").round(1).to_string())
 # at random in four dimensions, and vary one of $B$ and $U$ at a time.
 
 # %%
-rows = []
 designs = {"B": [(B, 4) for B in (0.1, 1, 2, 3, 4, 6, 8)], "U": [(2, U) for U in (2, 3, 4, 8, 16)]}
-for seed in range(seeds):
-    phi = on_sphere(np.random.default_rng(seed), 16, 4)
-    for varied, design in designs.items():
-        for B, U in design:
-            found = mnlnb.kappa(phi[:U], B), mnlnb.kappa_floor(phi[:U], B)
-            assert found[1] <= found[0] <= 1 / U**2 and found[0] >= np.exp(-4 * B) / U**2  # (1.15)
-            rows.append((varied, seed, B, U, *-np.log10(found)))
-columns = ["varied", "seed", "B", "U", "log10 1/kappa", "log10 1/kappa_floor"]
-kappas = pd.DataFrame(rows, columns=columns)
+
+
+def measure_kappa(seed, varied):
+    phi, rows = on_sphere(np.random.default_rng(seed), 16, 4), []
+    for B, U in designs[varied]:
+        search, floor = mnlnb.kappa(phi[:U], B), mnlnb.kappa_floor(phi[:U], B)
+        assert max(floor, np.exp(-4 * B) / U**2) <= search <= 1 / U**2  # (1.15)
+        rows.append((varied, seed, B, U, -np.log10(search), -np.log10(floor)))
+    return rows
+
+
+by_search, by_floor = "log10 1/kappa", "log10 1/kappa_floor"
+runs = mnlnb.each(measure_kappa, range(seeds), designs, jobs=jobs)
+kappas = pd.DataFrame(chain(*runs), columns=["varied", "seed", "B", "U", by_search, by_floor])
 
 # %%
 fig, axes = plt.subplots(1, 2, figsize=(8.8, 3.9))
@@ -601,8 +606,8 @@ for ax, (varied, design) in zip(axes, designs.items(), strict=True):
     x = B if varied == "B" else U
     runs = kappas[kappas["varied"] == varied].pivot(index="seed", columns=varied)
     ax.plot(x, np.log10(U**2 * np.exp(4 * B)), "k:", label="$U^2 e^{4B}$")
-    plots.plot_band(ax, x, runs[columns[5]], "from kappa_floor", color=plots.ORANGE, ls="-.")
-    plots.plot_band(ax, x, runs[columns[4]], "from kappa", color=plots.GREEN)
+    plots.plot_band(ax, x, runs[by_floor], "from kappa_floor", color=plots.ORANGE, ls="-.")
+    plots.plot_band(ax, x, runs[by_search], "from kappa", color=plots.GREEN)
     ax.plot(x, np.log10(U**2), color=plots.GREY, ls="--", label="$U^2$")
     ax.set_ylabel(r"$\log_{10}(1/\kappa)$")
 axes[0].set(xlabel="bound $B$", title="$U = 4$")
@@ -617,9 +622,9 @@ caption = (
 show(fig, "01_kappa", caption, kappas)
 
 # %%
-means = kappas.groupby(["varied", "B", "U"])[columns[4:]].mean()
+means = kappas.groupby(["varied", "B", "U"])[[by_search, by_floor]].mean()
 print(means.round(1).to_string())
-digits = means["log10 1/kappa"]
+digits = means[by_search]
 if enough_data:
     assert digits["B", 8, 4] - digits["B", 4, 4] > digits["B", 4, 4] - digits["B", 2, 4] > 1.5
     assert np.log10(4) < digits["U", 2, 8] - digits["U", 2, 4] < 1.5
@@ -632,7 +637,7 @@ if enough_data:
 #
 # Worse still, $\kappa$ is decided by the least favourable parameter in the ball, which need not
 # resemble the true one. Here are the three test problems of chapter 00 (RiverSwim in two sizes),
-# with the least product at $\theta^\star$ for comparison.
+# each with one $\theta^\star$ shared by all stages, and the least product at it for comparison.
 
 # %%
 problems = {
@@ -644,9 +649,10 @@ problems = {
 rows = {}
 for name, mdp in problems.items():
     known = mdp.known
-    p = np.sort(np.where(known.mask, mdp.probabilities[0], np.inf))
-    ends = [f(known.features, known.bound, known.mask) for f in (mnlnb.kappa, mnlnb.kappa_floor)]
-    rows[name] = known.outcomes, known.bound, 1 / (p[..., 0] * p[..., 1]).min(), *1 / np.array(ends)
+    p = np.sort(np.where(known.mask, mdp.probabilities[0], np.inf))  # mask marks real successors
+    at_truth, ball = (p[..., 0] * p[..., 1]).min(), (known.features, known.bound, known.mask)
+    inverses = 1 / at_truth, 1 / mnlnb.kappa(*ball), 1 / mnlnb.kappa_floor(*ball)
+    rows[name] = known.outcomes, known.bound, *inverses
 table = pd.DataFrame(rows, index=["U", "B", "1/(p p) at the truth", "1/kappa", "1/kappa_floor"]).T
 excess = table["1/kappa"] / table["1/(p p) at the truth"]
 assert (excess >= 1).all() and excess.filter(like="RiverSwim").min() > 100
@@ -718,7 +724,8 @@ for phi, theta, _, _ in random_cases([0.5, B]):
 # Find a version of (1.18) that needs no zero feature. Let $\tilde\phi_i$ be $\phi_i$ less the
 # plain average of the $U$ features. What is the largest number $a$, depending only on $U$, for
 # which $\nabla^2 \ell(\theta) \succeq a \kappa \sum_i \tilde\phi_i \tilde\phi_i^\top$ whenever
-# $\lVert \theta \rVert \le B$? Define `hessian_floor(phi, kappa)` to return the right-hand side.
+# $\lVert \theta \rVert \le B$? Define `hessian_floor(phi, kappa)` to return the right-hand side,
+# for features of shape `(U, d)`.
 
 # %% [markdown] tags=["solution"]
 # Put $z_i = \phi_i^\top v$. By (1.7),
@@ -747,7 +754,7 @@ for phi, theta, _, _ in random_cases([0.5, 2]):
 # $\sum_i w_i w_i^\top = \nabla^2 \ell(\theta)$, in $O(Ud)$ operations. *Hint:* bring in the
 # outcomes one at a time. If those so far have total probability $q$ and mean feature $\mu$, then
 # one more, with probability $p_i$, adds $\frac{q p_i}{q + p_i} (\phi_i - \mu)(\phi_i - \mu)^\top$
-# to the weighted sum of squares about the mean.
+# to the weighted sum of squares about the mean. The check feeds your rows to (1.8).
 
 
 # %% tags=["solution"]
@@ -771,8 +778,8 @@ for phi, theta, _, _ in random_cases([1, 5]):
 # ### Exercise 1.3 (investigate)
 #
 # Show that $c(R)$ is the best possible factor in (1.13). Use the scalar features $0$ and $1$, and
-# define `tight_case(R)`, which returns numbers $\theta$ and $u$ with range $R$ whose share is
-# within a thousandth of $c(R)$. Where on the logistic curve does the curvature fall fastest?
+# define `tight_case(R)` to return a number $\theta$ and a move $u$ of range $R$ whose share (the
+# remainder over Taylor's term) is within 0.1% of $c(R)$. Where does the curvature fall fastest?
 
 # %% [markdown] tags=["solution"]
 # Far out in the tail, $\dot\sigma(\theta)$ is almost exactly $e^{-\theta}$. A further move outwards
@@ -785,6 +792,7 @@ def tight_case(R):
 
 
 # %%
+pair = np.array([[0.0], [1]])
 for R in 0.5, 2.0, 8.0:
     theta, u = np.array(tight_case(R))[:, None]
     share = remainder(theta, u, pair, 1) / (u @ mnlnb.hessian(theta, pair) @ u / 2)

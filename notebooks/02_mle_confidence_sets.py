@@ -7,8 +7,10 @@
 # nonlinearity $1/\kappa$. The second is the talk's, and is free of $\kappa$. The third is the
 # smallest. We then plan with the second, which is the talk's Algorithm 1, and count what it costs.
 #
-# You need regret and optimism from chapter 00, and the derivatives of the MNL loss,
-# self-concordance and $\kappa$ from chapter 01. Each is restated where it is used.
+# **A route through this chapter.** You need regret and optimism from chapter 00, and the Hessian,
+# self-concordance and $\kappa$ from chapter 01. The core runs from the start to (2.9), and then
+# through "What do the sets look like?" and "Planning with the sets". The proof of the third set can
+# wait, if you take (2.12) on trust, and so can the other sections.
 
 # %% tags=["parameters"]
 episodes = 120  # episodes in a run of each agent; full: 300
@@ -36,12 +38,7 @@ from mnlnb import UCRLMNL, KappaSet, Likelihood, LikelihoodRatioSet, LocalSet, L
 from mnlnb.chapter import benchmark_table, explore, show, use_style
 
 use_style()
-
-# %% [markdown]
-# Identities are checked at every size, and statistical findings only when the runs are long
-# enough to show them.
-
-# %%
+# Statistical findings are asserted only when the runs are large enough to show them.
 enough_data = episodes >= 120 and seeds >= 3 and streams >= 100 and problems >= 80
 
 # %% [markdown]
@@ -88,7 +85,8 @@ print(estimate.round(4))
 # $$
 #
 # Samples from the same reachable set can be merged, so the code takes $m$ sets and counts how often
-# each outcome of each was seen. Unmerged samples are the case in which each set has a single count.
+# each outcome of each was seen. In `einsum`, the letters `m`, `u` and `d` run over sets, outcomes
+# and coordinates, and the dots let us pass a whole grid of parameters at once.
 
 
 # %%
@@ -151,7 +149,7 @@ def draw_counts(n, theta, rng):
 
 # %%
 counts = draw_counts(500, truth, rng)
-which, outcomes = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), 3)
+which, outcomes = np.indices(counts.shape).reshape(2, -1).repeat(counts.ravel(), axis=1)  # unmerged
 for ridge in (0.0, 1.0, 10.0):
     estimate = newton(pool, counts, ridge)
     assert_allclose(mnlnb.fit_mle(pool[which], outcomes, ridge), estimate, atol=1e-8)
@@ -190,8 +188,8 @@ assert (np.diff(drift) > 3).all()
 #
 # We want sets that, with probability at least $1 - \delta$, hold $\theta^\star$ *for every $n$ at
 # once*. An agent consults its set in every episode, so a guarantee for one fixed $n$ is not enough.
-# We write $\lVert x \rVert_M = \sqrt{x^\top M x}$. Two of our three sets start from the same two
-# observations.
+# As in chapter 01, $\lVert x \rVert_M = \sqrt{x^\top M x}$, and $M \succeq N$ means that the first
+# norm is never the smaller. Two of our three sets start from the same two observations.
 #
 # First, the gradient at the truth is noise plus the pull of the ridge. By (2.2),
 #
@@ -201,14 +199,15 @@ assert (np.diff(drift) > 3).all()
 # $$
 #
 # Given the past, each term of $Z$ is a mean less a draw, and so has mean zero. That makes $Z$ a
-# *martingale*, however the agent chose its actions.
+# *martingale*, however the agent chose its actions: a process whose expected next value, given the
+# past, is its present value.
 #
 # Second, a difference of gradients is a Hessian times a difference of parameters. For any $\theta$,
 # put $u = \theta^\star - \theta$ and integrate the derivative of $s \mapsto G(\theta + su)$:
 #
 # $$
 # G(\theta^\star) - G(\theta) = M u, \qquad
-# M = \int_0^1 \mathcal{H}(\theta + su) \, ds. \tag{2.5}
+# M = \int_0^1 \mathcal{H}(\theta + su) ds. \tag{2.5}
 # $$
 #
 # So a small gradient means a small error, provided that $M$ is large. But $M$ depends on the
@@ -255,8 +254,9 @@ assert (np.diff(drift) > 3).all()
 # **Step 3: bound the noise.** Along any vector $v$, the $t$-th term of $Z$ has mean zero and lies
 # in an interval as long as the range of the numbers $\phi_{t,i}^\top v$. The square of that range
 # is at most $2 \sum_i (\phi_{t,i}^\top v)^2$, twice what the sample adds to $v^\top W v$. For such
-# noise, the self-normalised bound of Abbasi-Yadkori, Pál and Szepesvári (2011; recalled) says that
-# with probability at least $1-\delta$, for all $n$,
+# noise there is a *self-normalised* bound, which measures $Z$ by a matrix built from the same data
+# (Abbasi-Yadkori, Pál and Szepesvári, 2011; recalled). With probability at least $1-\delta$, for
+# all $n$,
 #
 # $$
 # \lVert Z \rVert_{W^{-1}}^2 \le \log\frac{\det W}{\lambda^d} + 2\log\frac{1}{\delta}.
@@ -313,7 +313,7 @@ def kappa_set(theta, features, counts, bound, ridge=1.0):
 # exactly $\nabla^2\ell_t(\theta^\star)$. **Where the loss is flat, the noise is small too.** So the
 # natural yardstick for $Z$ is $\mathcal{H}(\theta^\star)$, the *local norm*.
 #
-# A self-normalised bound of Bernstein's type uses that variance (Faury, Abeille, Calauzènes and
+# A sharper bound, of Bernstein's type, uses that variance (Faury, Abeille, Calauzènes and
 # Fercoq, 2020, for two outcomes; Périvier and Goyal, 2022, for more). As we recall it, there is an
 # absolute constant $c_0$ so that with probability at least $1-\delta$, for all $n$,
 #
@@ -355,12 +355,13 @@ def local_set(theta, features, counts, bound, ridge=None):
 # $\phi_i^\top u$ differ by at most $R = 4B$. By (1.12), going a share $s$ of the way costs at most
 # a factor $e^{-sR}$ of curvature, from whichever end we start. Since
 # $\int_0^1 e^{-sR} ds = (1 - e^{-R})/R \ge 1/(1+R)$, the matrix of (2.5) satisfies both
-# $(1+R) M \succeq \mathcal{H}(\theta)$ and $(1+R) M \succeq \mathcal{H}(\theta^\star)$. Hence
+# $(1+R) M \succeq \mathcal{H}(\theta)$ and $(1+R) M \succeq \mathcal{H}(\theta^\star)$. Inverting
+# reverses these inequalities, and $\lVert u \rVert_M = \lVert Mu \rVert_{M^{-1}}$. Hence, by (2.5),
 #
 # $$
 # \begin{aligned}
-# \lVert u \rVert_{\mathcal{H}(\theta^\star)} &\le \sqrt{1+R} \, \lVert u \rVert_M
-# = \sqrt{1+R} \, \lVert G(\theta^\star) - G(\theta) \rVert_{M^{-1}} \\
+# \lVert u \rVert_{\mathcal{H}(\theta^\star)} &\le \sqrt{1+R} \lVert u \rVert_M
+# = \sqrt{1+R} \lVert G(\theta^\star) - G(\theta) \rVert_{M^{-1}} \\
 # &\le (1+R) \left( \lVert G(\theta^\star) \rVert_{\mathcal{H}(\theta^\star)^{-1}}
 # + \lVert G(\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \right) \le 2 (1 + 4B) \beta.
 # \end{aligned} \tag{2.10}
@@ -396,17 +397,8 @@ assert (erratum["statistic"] < erratum["radius (2.9)"]).all()
 # %% [markdown]
 # **The Hessian needs centred features.** The transcript has $\sum_i \dot p_i \phi_i\phi_i^\top$.
 # Read with $\dot p_i = p_i(1-p_i)$, this is right for a coin. But as soon as two features are
-# non-zero it misses the cross terms of (1.6), and it can err either way.
-
-# %%
-for scalars, exact in [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)]:
-    phi = np.array(scalars, float)[:, None]
-    uncentred = (1 / 3 * 2 / 3 * phi**2).sum()  # every probability is 1/3 at theta 0
-    assert_allclose(mnlnb.hessian([0.0], phi), exact)
-    assert abs(uncentred - exact) > 0.2
-    print(f"features {scalars}: Hessian {exact:.3f}, uncentred formula {uncentred:.3f}")
-
-# %% [markdown]
+# non-zero it misses the cross terms of (1.6), and chapter 01 shows it erring either way.
+#
 # **A value is a maximum.** Where the transcript defines $V$ as $\arg\max_a Q$, read $\max_a Q$.
 #
 # ## The third set: compare likelihoods
@@ -421,29 +413,30 @@ for scalars, exact in [((0, 1, 1), 2 / 9), ((0, 1, -1), 2 / 3)]:
 # **Step 1: a martingale.** For a fixed $\theta$, the likelihood ratio
 # $e^{L(\theta^\star) - L(\theta)}$ is a product of factors
 # $p_{t,y_t}(\theta)/p_{t,y_t}(\theta^\star)$. Given the past, each has the mean
-# $\sum_i p_{t,i}(\theta^\star) \, p_{t,i}(\theta)/p_{t,i}(\theta^\star) = 1$. So the ratio is a
+# $\sum_i p_{t,i}(\theta^\star) p_{t,i}(\theta)/p_{t,i}(\theta^\star) = 1$. So the ratio is a
 # martingale. We cannot put $\hat\theta$ for $\theta$, since it depends on the data. But an average
 # of martingales is a martingale, so we average over $\theta$ uniform in the ball. By Ville's
 # inequality, with probability at least $1-\delta$, for all $n$,
 #
 # $$
-# \mathbb{E}_\theta \, e^{L(\theta^\star) - L(\theta)} \le 1/\delta. \tag{2.11}
+# \mathbb{E}_\theta e^{L(\theta^\star) - L(\theta)} \le 1/\delta. \tag{2.11}
 # $$
 #
 # **Step 2: part of the ball is nearly as good as $\hat\theta$.** The gradient of $\ell_t$ is an
 # average of differences of features, so $L$ has a slope of at most
 # $\Lambda = \sum_t \max_{i,j} \lVert \phi_{t,i} - \phi_{t,j} \rVert$. Shrink the ball towards
-# $\hat\theta$ by a factor $c \in (0, 1]$. The small ball lies inside the large one and has a share
-# $c^d$ of its volume. Its points are within $2cB$ of $\hat\theta$, so on it
-# $L(\theta) \le L(\hat\theta) + 2cB\Lambda$. Keep only this part of the average in (2.11), and take
-# logarithms:
+# $\hat\theta$ by a factor $\rho \in (0, 1]$. The small ball lies inside the large one and has a
+# share $\rho^d$ of its volume. Its points are within $2\rho B$ of $\hat\theta$, so on it
+# $L(\theta) \le L(\hat\theta) + 2\rho B\Lambda$. Keep only this part of the average in (2.11), and
+# take logarithms:
 #
 # $$
-# L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta} + d\log\frac{1}{c} + 2cB\Lambda.
+# L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta} + d\log\frac{1}{\rho} + 2\rho B\Lambda.
 # $$
 #
-# **Step 3: choose $c$.** The right side is least at $c = d/(2B\Lambda)$, where the last two terms
-# make $d\log(2eB\Lambda/d)$. If that $c$ exceeds $1$, take $c = 1$, and they make less than $d$. So
+# **Step 3: choose $\rho$.** The right side is least at $\rho = d/(2B\Lambda)$, where the last two
+# terms make $d\log(2eB\Lambda/d)$. If that $\rho$ exceeds $1$, take $\rho = 1$, and they make less
+# than $d$. So
 #
 # $$
 # L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta}
@@ -485,8 +478,7 @@ for name, kind in KINDS.items():
 # %% [markdown]
 # ## What do the sets look like?
 #
-# We test every point of a grid, using the textbook versions because they take a whole grid at once.
-# The grid is polar and is finest near the truth, since the sets differ so much in size.
+# We test every point of a polar grid that is finest near the truth, since the sets differ so much.
 # Guess first: how many samples does the $\kappa$ set need before it rules out anything at all?
 
 
@@ -566,18 +558,27 @@ explore(draw_sets_and_areas, n=[10**power for power in range(2, 10)], B=[1.5, 2.
 # %%
 looks = (10, 30, 100, 300, 1_000, 3_000)
 rng, chances = np.random.default_rng(2), softmax(pool @ truth, axis=-1)
-state, tallies = np.zeros(streams, int), np.zeros((streams, *chances.shape))
-ratios = np.zeros((streams, len(KINDS)))
-for n in range(1, looks[-1] + 1):
+state, tallies, snapshots = np.zeros(streams, int), np.zeros((streams, *chances.shape)), []
+for n in range(1, looks[-1] + 1):  # all the streams take a step together
     outcome = (rng.random((streams, 1)) > chances[state, :-1].cumsum(axis=1)).sum(axis=1)
     tallies[np.arange(streams), state, outcome] += 1
     state = (state + outcome) % len(pool)
     if n in looks:
-        for stream, tally in enumerate(tallies):
-            sets = [kind(Likelihood.from_counts(pool, tally), bound) for kind in KINDS.values()]
-            now = [each.statistic(truth) / each.radius for each in sets]
-            ratios[stream] = np.maximum(ratios[stream], now)
-ratios = pd.DataFrame(ratios, columns=list(KINDS)).rename_axis("stream")
+        snapshots.append(tallies.copy())
+
+
+# %%
+def largest_ratios(history):
+    """For each kind of set, from one stream's counts at all the looks."""
+    largest = {}
+    for name, kind in KINDS.items():
+        sets = [kind(Likelihood.from_counts(pool, tally), bound) for tally in history]
+        largest[name] = max(one.statistic(truth) / one.radius for one in sets)
+    return largest
+
+
+histories = np.stack(snapshots, axis=1)
+ratios = pd.DataFrame(mnlnb.each(largest_ratios, histories, jobs=jobs)).rename_axis("stream")
 
 # %%
 shares = np.geomspace(1e-3, 1, 400)
@@ -618,8 +619,8 @@ def samples_needed(kind, bound):
     for _ in range(12):
         middle = (low + high) / 2
         expected = 10**middle * softmax(pool @ theta, axis=-1) / len(pool)
-        each = kind(Likelihood.from_counts(pool, expected), bound)
-        ruled_out = (each.statistic(circle) > each.radius).all()
+        region = kind(Likelihood.from_counts(pool, expected), bound)
+        ruled_out = (region.statistic(circle) > region.radius).all()
         low, high = (low, middle) if ruled_out else (middle, high)
     return 10**high
 
@@ -660,8 +661,8 @@ assert (needed["local"] > 5 * needed["likelihood ratio"]).all()
 # This is hard for two reasons. The matrix in (2.9) moves with $\theta$, so $\mathcal{C}$ need not
 # be convex. And with three or more outcomes the objective can have several peaks: one may shun the
 # worst outcome by favouring the best, or by favouring a middling one. We picked the next example,
-# with its ridge and radius, to show both. `LocalSet.maximise` climbs by sequential quadratic
-# programming, either from a start that we give or from several of its own.
+# with its ridge and radius, to show both. `LocalSet.maximise` climbs to a nearby peak, either from
+# a start that we give or from several of its own.
 
 
 # %%
@@ -676,6 +677,8 @@ phi, values = np.array([[0.6, 0.8], [0.0, 1.0], [0.0, -1.0]]), np.array([0.0, 0.
 grid = square_grid(4.2, 211)
 level = np.maximum(local_set(grid, *few, 4.0, ridge=0.1)[0] / 6, norm(grid, axis=-1) / 4)
 height = softmax(grid @ phi.T, axis=-1) @ values  # (2.13)
+
+# %%
 found = {
     "from the MLE alone": bent.maximise(phi, values, start=bent.centre),
     "from several starts": bent.maximise(phi, values),
@@ -695,15 +698,14 @@ midpoints = local_set((rim[:, None] + rim) / 2, *few, 4.0, ridge=0.1)[0]
 chord = rim[list(np.unravel_index(midpoints.argmax(), midpoints.shape))]
 assert bent.contains(chord).all() and not bent.contains(chord.mean(axis=0))
 
+# %%
 fig, ax = plt.subplots(figsize=(8.2, 4.5))
-shades = ax.contourf(
-    grid[..., 0], grid[..., 1], height, np.linspace(0, 1, 11), cmap="Blues", alpha=0.6
-)
+shades = ax.contourf(*grid.T, height.T, np.linspace(0, 1, 11), cmap="Blues", alpha=0.6)
 fig.colorbar(shades, label="expected next value")
-ax.contour(grid[..., 0], grid[..., 1], level, [1], colors=COLOURS["local"], linewidths=2)
+ax.contour(*grid.T, level.T, [1], colors=COLOURS["local"], linewidths=2)
 ax.plot(*chord.T, "k.-", lw=0.8, label="a chord that leaves the set")
 ax.plot(*bent.centre, "k+", label="the MLE")
-for (name, row), marker, colour in zip(found.iterrows(), "so.", ["C1", "C4", "k"], strict=True):
+for (name, row), marker, colour in zip(found.iterrows(), "sox", ["C1", "C4", "k"], strict=True):
     ax.plot(row["x"], row["y"], marker, color=colour, ms=9, label=name)
 ax.set(xlabel="first coordinate of $\\theta$", ylabel="second coordinate", aspect="equal")
 fig.legend(loc="outside right center")
@@ -717,18 +719,27 @@ show(fig, "02_nonconvex_maximum", caption, found.rename_axis("search").reset_ind
 # pick? The grid's best point is a lower bound on (2.13), so any answer below it is a miss.
 
 # %%
-rng, coarse, shortfalls = np.random.default_rng(3), square_grid(4.0, 61).reshape(-1, 2), []
+coarse = square_grid(4.0, 61).reshape(-1, 2)
 coarse = coarse[norm(coarse, axis=1) <= 4]
+
+
+def shortfalls(problem):
+    """How far below the grid's best we end, from the MLE alone and from several starts."""
+    seen, ridge, phi, values = problem
+    region = LocalSet(Likelihood.from_counts(pool, seen), 4.0, ridge=ridge, radius=4.0)
+    inside = coarse[local_set(coarse, pool, seen, 4.0, ridge)[0] <= region.radius]
+    answers = [region.maximise(phi, values, start) for start in (region.centre, None)]
+    assert all(region.contains(theta) for _, theta in answers)
+    best = (softmax(inside @ phi.T, axis=-1) @ values).max()
+    return [best - value for value, _ in answers]
+
+
+# %%
+rng, drawn = np.random.default_rng(3), []
 for _ in range(problems):
     seen, ridge = draw_counts(rng.choice([3, 10, 30]), truth, rng), rng.choice([0.1, 1.0])
-    each = LocalSet(Likelihood.from_counts(pool, seen), 4.0, ridge=ridge, radius=4.0)
-    inside = coarse[local_set(coarse, pool, seen, 4.0, ridge)[0] <= each.radius]
-    phi, values = unit_vectors(rng.uniform(0, 2 * np.pi, 4)), rng.random(4)
-    answers = [each.maximise(phi, values, start) for start in (each.centre, None)]
-    assert all(each.contains(theta) for _, theta in answers)
-    best = (softmax(inside @ phi.T, axis=-1) @ values).max()
-    shortfalls.append([best - value for value, _ in answers])
-misses = (np.array(shortfalls) > 1e-4).sum(axis=0)
+    drawn.append((seen, ridge, unit_vectors(rng.uniform(0, 2 * np.pi, 4)), rng.random(4)))
+misses = (np.array(mnlnb.each(shortfalls, drawn, jobs=jobs)) > 1e-4).sum(axis=0)
 print(f"Misses in {problems} problems: {misses[0]} from the MLE alone, {misses[1]} from several.")
 assert misses[1] <= misses[0]
 if enough_data:
@@ -753,7 +764,7 @@ if enough_data:
 # term for $\theta^\star$, so $Q_h \ge Q^\star_h$. By induction the agent is optimistic.
 #
 # **UCRL-MNL** (Hwang and Oh; recalled) adds a bonus instead. Along a direction $u$, the derivative
-# of $\sum_i p_i V_i$ is $\sum_i p_i V_i \, \bar\phi_i^\top u$. That is at most
+# of $\sum_i p_i V_i$ is $\sum_i p_i V_i \bar\phi_i^\top u$. That is at most
 # $2H \max_i \lvert \phi_i^\top u \rvert$ at any $\theta$, and by (2.7) and Cauchy–Schwarz
 # $\lvert \phi_i^\top (\theta^\star - \hat\theta) \rvert \le \beta_\kappa
 # \lVert \phi_i \rVert_{W^{-1}}$. So this too is optimistic:
@@ -816,7 +827,8 @@ print(f"the optimal value is {mdp.optimal_value:.3f}")
 # The library's plan is the textbook's in every episode, also when a small ridge drives the estimate
 # to the edge of the ball. Each algorithm now runs twice: with its **theory** constants, and with
 # $\lambda = 1$ and a constant **tuned** radius, which voids its guarantee. Each gets five radii to
-# choose from, on seeds that we do not report.
+# choose from, on seeds that we do not report. (If it chooses an end of its list, a longer list
+# might serve it better still.)
 
 # %%
 candidates = {
@@ -932,8 +944,9 @@ show(fig, "02_mle_cost", caption, cost.merge(timings, how="outer"))
 # ### Exercise 2.1 (derive)
 #
 # A coin shows heads in a share $q$ of $n$ tosses. With $\lambda = 0$ and no ball, show that the
-# local set (2.9) is an interval of values of $p = \sigma(\theta)$. Define `score_interval(q, n,
-# beta)` to return its two ends. You will have rediscovered Wilson's interval of 1927.
+# local set (2.9) of radius $\beta$ is an interval of values of $p = \sigma(\theta)$. Define
+# `score_interval(q, n, beta)` to return its lower and upper ends. You will have rediscovered
+# Wilson's interval of 1927, and the check compares yours with SciPy's.
 
 # %% [markdown] tags=["solution"]
 # By (2.2), $G = n(p - q)$ and $\mathcal{H} = np(1-p)$. Squaring (2.9) gives
@@ -941,7 +954,7 @@ show(fig, "02_mle_cost", caption, cost.merge(timings, how="outer"))
 # which holds between the roots
 #
 # $$
-# p = \frac{q + b/2 \pm \sqrt{b\,q(1-q) + b^2/4}}{1 + b}.
+# p = \frac{q + b/2 \pm \sqrt{b q(1-q) + b^2/4}}{1 + b}.
 # $$
 #
 # The interval is narrower when $q$ is near $0$ or $1$. That is the local norm at work.
@@ -954,19 +967,20 @@ def score_interval(q, n, beta):
 
 
 # %%
-beta = np.sqrt(chi2.ppf(0.95, 1))
-ends = np.array(score_interval(17 / 20, 20, beta))
-assert_allclose(ends, binomtest(17, 20).proportion_ci(0.95, method="wilson"))
-tosses = LocalSet(Likelihood.from_counts([coin], [[3, 17]]), 10.0, ridge=1e-10, radius=beta)
-assert_allclose(tosses.statistic(logit(ends)[:, None]), beta)
+for won, n, cover in (17, 20, 0.95), (4, 50, 0.8):
+    beta, tosses = np.sqrt(chi2.ppf(cover, 1)), Likelihood.from_counts([coin], [[n - won, won]])
+    ends = np.array(score_interval(won / n, n, beta))
+    assert_allclose(ends, binomtest(won, n).proportion_ci(cover, method="wilson"))
+    assert_allclose(LocalSet(tosses, 10.0, ridge=1e-10).statistic(logit(ends)[:, None]), beta)
 
 # %% [markdown]
 # ### Exercise 2.2 (implement)
 #
 # Over an ellipsoid, and with two outcomes, (2.13) has a closed form. Let the features be $0$ and
 # $x$, and let the values be $0$ and $1$. Define `best_chance(x, centre, gram, radius)` to return
-# the maximum of $\sigma(x^\top\theta)$ over $\lVert \theta - \hat\theta \rVert_W \le \beta$. Use
-# the fact that $\sigma$ increases, and the case of equality in Cauchy–Schwarz.
+# the maximum of $\sigma(x^\top\theta)$ over $\lVert \theta - \hat\theta \rVert_W \le \beta$, given
+# $x$, $\hat\theta$, $W$ and $\beta$. Use the fact that $\sigma$ (`expit`) increases, and the case
+# of equality in Cauchy–Schwarz.
 
 
 # %% tags=["solution"]
@@ -987,9 +1001,10 @@ for x in pool[:, 1]:
 #
 # For one large $n$, Wilks's theorem allows a much shorter radius than (2.12): half the $1-\delta$
 # quantile of the $\chi^2_d$ law. What happens to an agent that consults that set after every
-# sample? `heads` holds the running numbers of heads of many fair coins. Define `loss_gaps(heads)`
-# to return $L(\theta^\star) - \min_\theta L(\theta)$ for every coin and every $n$. Before you run
-# the check, guess how often Wilks's set loses the truth at some time.
+# sample? Let `heads[i, n - 1]` be the number of heads in the first $n$ tosses of fair coin $i$.
+# Define `loss_gaps(heads)` to return $L(\theta^\star) - \inf_\theta L(\theta)$ in an array of the
+# same shape, with no ridge and no ball. (`xlogy` knows that $0 \log 0 = 0$.) Before you run the
+# check, guess how often Wilks's set loses the truth at some time.
 
 
 # %% tags=["solution"]
@@ -1001,8 +1016,9 @@ def loss_gaps(heads):
 # %%
 heads = np.random.default_rng(6).integers(2, size=(1_000, 1_000)).cumsum(axis=1)
 gaps, wilks = loss_gaps(heads), chi2.ppf(1 - delta, 1) / 2
-one_coin = Likelihood.from_counts([coin], [[1_000 - heads[0, -1], heads[0, -1]]])
-assert_allclose(gaps[0, -1], LikelihoodRatioSet(one_coin, bound).statistic([0.0]), atol=1e-7)
+for i, n in (0, 1_000), (1, 40), (2, 300):
+    tosses = Likelihood.from_counts([coin], [[n - heads[i, n - 1], heads[i, n - 1]]])
+    assert_allclose(gaps[i, n - 1], LikelihoodRatioSet(tosses, bound).statistic([0.0]), atol=1e-7)
 ville = np.log(1 / delta) + np.log(2 * np.e * bound * np.arange(1, 1_001))  # (2.12)
 lost = {
     "Wilks, at the end": (gaps[:, -1] > wilks).mean(),

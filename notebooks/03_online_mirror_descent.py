@@ -8,17 +8,24 @@
 # meet OMD at home, where one inequality gives four classic regret bounds. Then we turn it into an
 # estimator, follow the same inequality to a confidence set, and measure what forgetting costs.
 #
-# You need convexity, Lagrange multipliers, and the log-loss of the multinomial logit (MNL) model
-# from chapter 01. We write $\lVert x \rVert_M = \sqrt{x^\top M x}$. Our source for the talk is an
-# OCR transcript, so a slip that we correct may well be the transcript's.
+# **A route through this chapter.** You need convexity, Lagrange multipliers, and the log-loss of
+# the multinomial logit (MNL) model from chapter 01. The core runs from the start to (3.6), and then
+# through "From the MLE to one pass", Lemma 1 and "What does forgetting cost?". The four classic
+# algorithms and the remarks on the slides can wait. So can the proof of the confidence set, but do
+# look at its constants (3.18) and its figure.
+#
+# We write $\langle x, y \rangle = x^\top y$ and $\lVert x \rVert_M = \sqrt{x^\top M x}$. We have
+# only a machine transcript of the talk, so a slip that we correct may well be the transcript's.
 
 # %% tags=["parameters"]
 episodes = 1_000  # rounds of a game, or samples in a stream (one an episode); full: 10_000
 seeds = 5  # independent runs behind each curve; full: 10
 tuning_seeds = 2  # further runs, used only to choose the ridge; full: 3
+jobs = -1  # processes; -1 is one for each core
 
 # %%
 from functools import partial
+from itertools import chain, product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -32,12 +39,7 @@ from mnlnb import OMD, ImplicitOMD, Likelihood, Theory, plots
 from mnlnb.chapter import benchmark_table, show, use_style
 
 use_style()
-
-# %% [markdown]
-# Identities and proved inequalities are checked at every size. Statistical findings need enough
-# data, so they are checked only at the default size or above.
-
-# %%
+# Statistical findings are asserted only when the runs are large enough to show them.
 enough_data = episodes >= 1_000 and seeds >= 5 and tuning_seeds >= 2
 marks = np.unique(np.geomspace(1, episodes, 13).round().astype(int))  # where curves are measured
 
@@ -82,7 +84,7 @@ assert guess == np.mean(numbers)
 # $\sum_i x_i \log (x_i / y_i)$. With a step size $\eta_t \gt 0$, OMD is the rule (from the talk)
 #
 # $$
-# x_{t+1} = \arg\min_{x \in \mathcal{X}} \; \eta_t \langle g_t, x \rangle + D_{\psi_t}(x, x_t).
+# x_{t+1} = \arg\min_{x \in \mathcal{X}} \eta_t \langle g_t, x \rangle + D_{\psi_t}(x, x_t).
 # \tag{3.3}
 # $$
 #
@@ -110,7 +112,7 @@ def mirror_descent(start, gradient, step, geometry, rounds):
 # Completing the square shows that coming back means minimising $\lVert x - x' \rVert_M^2$ over the
 # ball, where $x' = M^{-1} w$. If $x'$ is inside, we are done. Otherwise the minimiser is on the
 # sphere, and for some Lagrange multiplier $\nu \gt 0$ it satisfies $M (x - x') + \nu x = 0$. Write
-# $M = Q \, \mathrm{diag}(m) \, Q^\top$ with $Q$ orthogonal, and $b = Q^\top x'$. The equation then
+# $M = Q \mathrm{diag}(m) Q^\top$ with $Q$ orthogonal, and $b = Q^\top x'$. The equation then
 # separates by coordinates (derived here):
 #
 # $$
@@ -243,8 +245,9 @@ show(fig, "03_projection", caption, points.reset_index(names="point"))
 # $M_0 = I / (\gamma\Delta)^2$. Now $r_t$ pays exactly for the growth of the norm. The bracket is
 # at most $\frac\gamma2 (\lVert u - x_t \rVert_{M_{t-1}}^2 - \lVert u - x_{t+1} \rVert_{M_t}^2)$,
 # which sums to at most $1/(2\gamma)$. The squared dual norm is $q_t = g_t^\top M_t^{-1} g_t$, and
-# $\det M_{t-1} = (1 - q_t) \det M_t$. So $q_t \le -\log(1 - q_t) = \log\det M_t - \log\det M_{t-1}$
-# telescopes too. A determinant is at most the mean eigenvalue to the power $d$, which gives
+# $\det M_{t-1} = (1 - q_t) \det M_t$, because $\det(I - w w^\top) = 1 - w^\top w$ for
+# $w = M_t^{-1/2} g_t$. So $q_t \le -\log(1 - q_t) = \log\det M_t - \log\det M_{t-1}$ telescopes
+# too. A determinant is at most the mean eigenvalue to the power $d$, which gives
 #
 # $$
 # \mathrm{Reg}_T \le \frac{1}{2\gamma}
@@ -351,13 +354,15 @@ def play_hedge(rng, experts=10):
 
 games = {"OGD": play_ogd, "strongly convex OGD": play_strongly_convex}
 games |= {"ONS": play_ons, "Hedge": play_hedge}
-rows = [
-    (name, seed, *row)
-    for name, play in games.items()
-    for seed in range(seeds)
-    for row in zip(marks, *play(np.random.default_rng(seed)), strict=True)
-]
-regrets = pd.DataFrame(rows, columns=["algorithm", "seed", "t", "regret", "bound"])
+
+
+def play(name, seed):
+    regret, bound = games[name](np.random.default_rng(seed))
+    return [(name, seed, *row) for row in zip(marks, regret, bound, strict=True)]
+
+
+runs = mnlnb.each(play, games, range(seeds), jobs=jobs)
+regrets = pd.DataFrame(chain(*runs), columns=["algorithm", "seed", "t", "regret", "bound"])
 assert (regrets.regret <= regrets.bound).all()
 
 
@@ -438,7 +443,7 @@ def stream(seed, length, bound, dim=dim, outcomes=3):
 # Starting from $\theta_1 = 0$, this gives **implicit OMD** (from the talk):
 #
 # $$
-# \theta_{k+1} = \arg\min_{\lVert \theta \rVert \le B} \; \ell_k(\theta)
+# \theta_{k+1} = \arg\min_{\lVert \theta \rVert \le B} \ell_k(\theta)
 # + \frac{1}{2\eta} \lVert \theta - \theta_k \rVert_{\mathcal{H}_k}^2. \tag{3.14}
 # $$
 #
@@ -470,7 +475,7 @@ def implicit_step(theta, hessian, phi, y, step, bound):
 # The two quadratic terms merge, and we get **the one-pass estimator** (from the talk):
 #
 # $$
-# \theta_{k+1} = \arg\min_{\lVert \theta \rVert \le B} \; g_k^\top v
+# \theta_{k+1} = \arg\min_{\lVert \theta \rVert \le B} g_k^\top v
 # + \frac{1}{2\eta} \lVert v \rVert_{\tilde{\mathcal{H}}_k}^2, \qquad
 # \tilde{\mathcal{H}}_k = \mathcal{H}_k + \eta \nabla^2\ell_k(\theta_k). \tag{3.15}
 # $$
@@ -548,17 +553,19 @@ assert values[0] < values[1]
 # estimate never moves. We run both readings by brute force, over moves of many sizes in a plane.
 
 # %%
-theory = Theory(dim=2, bound=2.0, outcomes=3)
-assert theory.omd_ridge > 16 * theory.omd_step**2
+plane = Theory(dim=2, bound=2.0, outcomes=3)  # the talk's constants, (3.18)
+assert plane.omd_ridge > 16 * plane.omd_step**2
 moves = np.vstack([[0, 0], *(size * circle.T[::10] for size in np.geomspace(1e-5, 1, 40))])
+_, features, outcomes = stream(0, 300, plane.bound, dim=2)
 travelled = {}
 for power in (1, 2):
-    theta, hessian = np.zeros(2), theory.omd_ridge * np.eye(2)
-    for phi, y in zip(*stream(0, 300, theory.bound, dim=2)[1:], strict=True):
+    theta, hessian = np.zeros(2), plane.omd_ridge * np.eye(2)
+    for phi, y in zip(features, outcomes, strict=True):
         _, g, curvature = derivatives(theta, phi, y)
-        lengths = np.sqrt(np.sum(moves @ (hessian + theory.omd_step * curvature) * moves, axis=1))
-        cost = moves @ g + lengths**power / (2 * theory.omd_step)
-        theta = theta + moves[np.argmin(np.where(norm(theta + moves, axis=1) <= 2, cost, np.inf))]
+        lengths = np.sqrt(np.sum(moves @ (hessian + plane.omd_step * curvature) * moves, axis=1))
+        cost = moves @ g + lengths**power / (2 * plane.omd_step)
+        cost[norm(theta + moves, axis=1) > plane.bound] = np.inf
+        theta = theta + moves[cost.argmin()]
         hessian = hessian + derivatives(theta, phi, y)[2]
     travelled[power] = norm(theta)
     print(f"norm to the power {power}: the estimate ends {norm(theta):.1f} from its start")
@@ -568,18 +575,9 @@ assert travelled[1] == 0 and travelled[2] > 0.1
 # Line 8 of the same algorithm should be read as defining $\mathcal{H}_{k+1}$, as (3.13) does.
 #
 # **The update has rank up to $U - 1$.** The talk speaks of a rank-1 update, which is right for two
-# outcomes. In general the $U$ vectors $\bar\phi_i$ in (3.12) obey just one linear relation,
-# $\sum_i p_i \bar\phi_i = 0$. A sample therefore takes $U - 1$ rank-1 updates and $O(U d^2)$
+# outcomes. In general, as chapter 01 showed, a sample takes $U - 1$ of them and $O(U d^2)$
 # operations (Exercise 3.2), or $O(d^3)$ if it needs the projection. Neither depends on $k$.
-
-# %%
-for count in (2, 3, 5):
-    curvature = derivatives(np.zeros(dim), on_sphere(rng, count, dim), 0)[2]
-    rank = np.linalg.matrix_rank(curvature, tol=1e-10)
-    print(f"U = {count}: rank {rank}")
-    assert rank == count - 1
-
-# %% [markdown]
+#
 # ## Lemma 1: one step towards the truth
 #
 # In a regret bound the distances $D(u, x_t)$ are a nuisance that telescopes away. The talk's idea
@@ -613,15 +611,16 @@ for count in (2, 3, 5):
 
 
 # %%
-def lemma_sides(old, new, truth, matrix, step, slope):
+def lemma_sides(old, new, truth, matrix, step, old_slope, new_slope):
     """The left side of (3.17), its right side, and the right side as transcribed."""
     left, before, moved = (v @ matrix @ v for v in (new - truth, old - truth, new - old))
-    inner = np.array([slope(new) @ (truth - new), slope(old) @ (old - truth)])
-    return left, *(2 * step * inner + before - moved)
+    right = 2 * step * new_slope @ (truth - new) + before - moved
+    transcribed = 2 * step * old_slope @ (old - truth) + before - moved
+    return left, right, transcribed
 
 
 one = np.ones(1)
-left, right, transcribed = lemma_sides(0 * one, -one, one, np.eye(1), 1.0, lambda theta: one)
+left, right, transcribed = lemma_sides(0 * one, -one, one, np.eye(1), 1.0, one, one)
 print(f"corrected: {left / 2} <= {right / 2};  as transcribed: {left / 2} <= {transcribed / 2}")
 assert transcribed < left <= right
 
@@ -637,10 +636,11 @@ for phi, y in zip(features, outcomes, strict=True):
     old, hessian = estimator.theta, estimator.hessian
     _, g, curvature = derivatives(old, phi, y)
     estimator.update(phi, y)
-    slope = partial(lambda g, c, old, theta: g + c @ (theta - old), g, curvature, old)
-    rows.append((*lemma_sides(old, estimator.theta, truth, hessian, 2, slope), estimator.theta))
-left, right, transcribed, path = map(np.array, zip(*rows, strict=True))
-inside, false = norm(path, axis=1) < 2 - 1e-9, left > transcribed + 1e-9
+    new = estimator.theta
+    sides = lemma_sides(old, new, truth, hessian, 2.0, g, g + curvature @ (new - old))
+    rows.append((*sides, norm(new)))
+left, right, transcribed, lengths = np.transpose(rows)
+inside, false = lengths < 2 - 1e-9, left > transcribed + 1e-9
 print(f"{len(left)} steps, {np.sum(~inside)} projected; the transcribed form fails {false.sum()}")
 assert_allclose(left[inside], right[inside])
 assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean() > 0.25
@@ -648,11 +648,12 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # %% [markdown]
 # ## From Lemma 1 to a confidence set
 #
-# We want a radius $\beta$ with $\lVert \theta^\star - \theta_k \rVert_{\mathcal{H}_k} \le \beta$.
-# The talk names the ingredients and gives the constants
+# We want a radius $\beta$ with $\lVert \theta^\star - \theta_k \rVert_{\mathcal{H}_k} \le \beta$
+# for all $k$, except with probability $\delta$. The talk names the ingredients and gives the
+# constants
 #
 # $$
-# \eta = \tfrac12 \log(1 + U) + B + 1, \qquad \lambda = 84 \sqrt2 \, \eta \, (B + d). \tag{3.18}
+# \eta = \tfrac12 \log(1 + U) + B + 1, \qquad \lambda = 84 \sqrt2 \eta (B + d). \tag{3.18}
 # $$
 #
 # We prove steps 1 to 4, taking one standard inequality on trust. Step 5 is recalled. Write
@@ -662,13 +663,13 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 #
 # $$
 # \lVert u_{k+1} \rVert_{\mathcal{H}_k}^2 \le \lVert u_k \rVert_{\mathcal{H}_k}^2
-# + 2\eta \nabla\ell_k(\theta_{k+1})^\top u_{k+1} + 2\eta \, e_k^\top u_{k+1}
+# + 2\eta \nabla\ell_k(\theta_{k+1})^\top u_{k+1} + 2\eta e_k^\top u_{k+1}
 # - \lVert v_k \rVert_{\mathcal{H}_k}^2. \tag{3.19}
 # $$
 #
 # **Step 1 (proved): curvature pays for the growth of the norm.** This is where $\eta$ comes from.
 # We sharpen the self-concordance bound of chapter 01, using its function
-# $c(R) = 2(e^{-R} + R - 1)/R^2 = 2 \int_0^1 (1 - s) e^{-Rs} \, ds$, which decreases on the whole
+# $c(R) = 2(e^{-R} + R - 1)/R^2 = 2 \int_0^1 (1 - s) e^{-Rs} ds$, which decreases on the whole
 # line. Fix $\theta$, and let $u = \theta^\star - \theta$, $p_i = p_i(\theta)$ and
 # $x_i = \log(p_i(\theta^\star) / p_i)$. Then $x_i$ is $\phi_i^\top u$ less a constant, so
 # $\nabla\ell(\theta)^\top u = \sum_i p_i x_i - x_y$, while
@@ -676,7 +677,7 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 #
 # $$
 # \ell(\theta^\star) - \ell(\theta) - \nabla\ell(\theta)^\top u = -\sum_i p_i x_i
-# = \sum_i p_i (e^{x_i} - 1 - x_i) = \tfrac12 \sum_i p_i \, c(-x_i) \, x_i^2.
+# = \sum_i p_i (e^{x_i} - 1 - x_i) = \tfrac12 \sum_i p_i c(-x_i) x_i^2.
 # $$
 #
 # The true logits lie in $[-B, B]$, so $-x_i \le -\log p_i(\theta^\star) \le 2B + \log U$. For
@@ -702,7 +703,7 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # $\mathcal{H}_k \succeq \lambda I$, any $\lambda \ge 8 \eta B$, and so the one in (3.18), gives
 #
 # $$
-# 2\eta \, e_k^\top u_{k+1} \le 4 \eta B \lVert v_k \rVert^2
+# 2\eta e_k^\top u_{k+1} \le 4 \eta B \lVert v_k \rVert^2
 # \le \tfrac12 \lVert v_k \rVert_{\mathcal{H}_k}^2. \tag{3.21}
 # $$
 #
@@ -720,16 +721,17 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # not. The negative term of (3.22) pays the fare. By convexity and $ab \le (a^2 + b^2)/2$,
 #
 # $$
-# 2\eta \big( \ell_j(\theta_j) - \ell_j(\theta_{j+1}) \big) \le -2\eta \, g_j^\top v_j
+# 2\eta \big( \ell_j(\theta_j) - \ell_j(\theta_{j+1}) \big) \le -2\eta g_j^\top v_j
 # \le 2\eta^2 \lVert g_j \rVert_{\mathcal{H}_j^{-1}}^2
 # + \tfrac12 \lVert v_j \rVert_{\mathcal{H}_j}^2.
 # $$
 #
 # Given the past, $\exp(\ell_j(\theta^\star) - \ell_j(\theta_j))$ has mean
-# $\sum_y p_y(\theta^\star) \, p_y(\theta_j) / p_y(\theta^\star) = 1$. The product of these factors
-# is a positive martingale of mean 1, and Ville's inequality (recalled) says that such a process
-# ever reaches $1/\delta$ with probability at most $\delta$. So with probability at least
-# $1 - \delta$, for all $k$ at once,
+# $\sum_y p_y(\theta^\star) p_y(\theta_j) / p_y(\theta^\star) = 1$. The product of these factors
+# is a positive martingale of mean 1. By Ville's inequality (recalled; see chapter 02) it ever
+# reaches $1/\delta$ with probability at most $\delta$, and until then its logarithm
+# $\sum_j (\ell_j(\theta^\star) - \ell_j(\theta_j))$ is below $\log(1/\delta)$. Put both bounds into
+# (3.22). With probability at least $1 - \delta$, for all $k$ at once,
 #
 # $$
 # \lVert u_{k+1} \rVert_{\mathcal{H}_{k+1}}^2 \le \lambda B^2 + 2\eta \log(1/\delta)
@@ -742,7 +744,7 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # naively costs $1/\kappa$, where $\kappa$, the least product of two outcome probabilities, can be
 # exponentially small in $B$. The published proof avoids this by treating the sum in (3.22) with a
 # predictor averaged over a Gaussian round $\theta_j$. The talk states the result as an order,
-# $\sqrt d \, \log U \log(kH/\delta)$ for $H$ stages. We recall the explicit form published for the
+# $\sqrt d \log U \log(kH/\delta)$ for $H$ stages (here one). We recall the form published for the
 # same estimator in MNL bandits (after Lee and Oh, 2024), and do not prove it:
 #
 # $$
@@ -776,12 +778,13 @@ assert 4 * ridge * bound**2 > beta**2 / 2
 # %%
 def audit(seed):
     truth, features, outcomes = stream(seed, episodes, bound)
-    theta, hessian = np.zeros(dim), ridge * np.eye(dim)
+    theta, hessian, rows = np.zeros(dim), ridge * np.eye(dim), []
     square = ridge * bound**2 + 2 * eta * np.log(1 / theory.delta)
     for k, (phi, y) in enumerate(zip(features, outcomes, strict=True), start=1):
         new, grown = one_pass_step(theta, hessian, phi, y, eta, bound)
         u, v = truth - new, new - theta
-        (_, g, curvature), (loss, slope, ahead) = (derivatives(x, phi, y) for x in (theta, new))
+        _, g, curvature = derivatives(theta, phi, y)
+        loss, slope, ahead = derivatives(new, phi, y)
         gain = derivatives(truth, phi, y)[0] - loss
         assert 2 * eta * slope @ u <= 2 * eta * gain - u @ ahead @ u + 1e-12  # (3.20)
         assert (g + curvature @ v - slope) @ u <= 2 * bound * v @ v + 1e-12  # (3.21)
@@ -789,12 +792,14 @@ def audit(seed):
         theta, hessian = new, grown
         if k in marks:
             far = (bound + norm(theta)) * np.sqrt(norm(hessian, 2))
-            yield seed, k, np.sqrt(u @ hessian @ u), np.sqrt(square), far, theory.omd_radius(k + 1)
+            error, published = np.sqrt(u @ hessian @ u), theory.omd_radius(k + 1)
+            rows.append((seed, k, error, np.sqrt(square), far, published))
+    return rows
 
 
 # %%
 columns = ["seed", "k", "error", "proved", "far side", "published"]
-radii = pd.DataFrame([row for seed in range(seeds) for row in audit(seed)], columns=columns)
+radii = pd.DataFrame(chain(*mnlnb.each(audit, range(seeds), jobs=jobs)), columns=columns)
 fig, ax = plt.subplots(figsize=(7.5, 3.8))
 for column, label, look in (
     ("published", "published radius (3.24)", {"color": plots.BLACK}),
@@ -830,43 +835,50 @@ assert (early["far side"] < early.published).all() and (early.proved < early.pub
 # with $\theta$, and a quadratic summary should suffer. All methods try the same ten ridges, both
 # forms of OMD with $\eta = 1$. For the **tuned** curves each takes the ridge with the least final
 # error on separate seeds. Tuning voids the guarantee above. Note that OMD is told $B$ and the MLE
-# is not. We also try one pass with the theory's step and any ridge, and with both theory constants.
+# is not. We also try one pass with the *long step* of (3.18) and any ridge, and with both theory
+# constants.
 
 
 # %%
 def estimates(method, features, outcomes, bound, ridge, step):
     """The estimate after each number of samples in `marks`."""
-    estimator = (ImplicitOMD if method == "implicit OMD" else OMD)(dim, bound, ridge, step)
+    if method == "MLE":
+        return [mnlnb.fit_mle(features[:k], outcomes[:k], ridge) for k in marks]
+    kind = ImplicitOMD if method == "implicit OMD" else OMD
+    estimator, path = kind(dim, bound, ridge, step), []
     for done, k in zip((0, *marks), marks, strict=False):
         if method == "implicit OMD":
             for j in range(done, k):
                 estimator.update(features[j], outcomes[j])
-        elif method != "MLE":
+        else:
             estimator.update_many(features[done:k], outcomes[done:k])
-        yield (
-            mnlnb.fit_mle(features[:k], outcomes[:k], ridge) if method == "MLE" else estimator.theta
-        )
+        path.append(estimator.theta)
+    return path
 
 
 # %%
 methods, ridges = ["MLE", "implicit OMD", "one-pass OMD"], np.logspace(-6, 3, 10)
 long_step, by_theory = "one-pass OMD, step of (3.18)", "one-pass OMD, theory"
-rows = []
-for size in (4, 40):
-    constants = Theory(dim, size, 3)
-    settings = [(method, each, 1.0) for method in methods for each in ridges]
-    settings += [(long_step, each, constants.omd_step) for each in ridges]
-    settings += [(by_theory, constants.omd_ridge, constants.omd_step)]
-    for seed in range(seeds + tuning_seeds):
-        truth, *data = stream(seed, episodes, size)
-        for method, each, step in settings:
-            path = zip(marks, estimates(method, *data, size, each, step), strict=True)
-            rows += [(size, method, each, seed, k, norm(theta - truth)) for k, theta in path]
-errors = pd.DataFrame(rows, columns=["B", "method", "ridge", "seed", "k", "error"])
 
+
+def errors_on_stream(B, seed):
+    truth, features, outcomes = stream(seed, episodes, B)
+    constants, rows = Theory(dim, B, 3), []
+    settings = [*product(methods, ridges, [1.0])]
+    settings += product([long_step], ridges, [constants.omd_step])
+    settings += [(by_theory, constants.omd_ridge, constants.omd_step)]
+    for method, ridge, step in settings:
+        path = zip(marks, estimates(method, features, outcomes, B, ridge, step), strict=True)
+        rows += [(B, method, ridge, seed, k, norm(theta - truth)) for k, theta in path]
+    return rows
+
+
+# %%
+runs = mnlnb.each(errors_on_stream, (4, 40), range(seeds + tuning_seeds), jobs=jobs)
+errors = pd.DataFrame(chain(*runs), columns=["B", "method", "ridge", "seed", "k", "error"])
 keys = ["B", "method", "ridge"]
 trial = errors[(errors.seed >= seeds) & (errors.k == episodes)].groupby(keys).error.mean()
-chosen = pd.DataFrame(trial.groupby(keys[:2]).idxmin().tolist(), columns=keys)
+chosen = pd.DataFrame(trial.groupby(["B", "method"]).idxmin().tolist(), columns=keys)  # best ridges
 curves = errors[errors.seed < seeds].merge(chosen)
 
 # %%
@@ -877,6 +889,7 @@ for ax, (size, panel) in zip(axes, curves.groupby("B"), strict=True):
         look = {"color": plots.SKY} if method == long_step else {}
         plots.plot_band(ax, marks, by_seed(part, "k", "error"), label, **look)
     ax.set(title=f"$B = {size}$", xscale="log", yscale="log", xlabel="samples $k$")
+    ax.set_ylim(bottom=panel.groupby(["method", "k"]).error.mean().min() / 2)
 axes[0].set(ylabel=r"error $\Vert\theta - \theta^\star\Vert$")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 caption = f"Estimation error over {episodes:,} samples, d = {dim}, U = 3. Mean of {seeds} seeds, "
@@ -897,14 +910,14 @@ if enough_data and episodes <= 10_000:  # on far longer streams every method get
 
 # %% [markdown]
 # With a moderate $B$ and a tuned ridge, forgetting costs little: both forms of OMD end close to the
-# MLE. (An early hump in the MLE's curve is the work of a tiny ridge, chosen for the final error, on
-# data that are still separable. The seeds then differ so much that the band may reach below zero,
-# and so off the logarithmic axis.) With the theory constants one pass is several times worse,
-# because the huge ridge holds it back.
+# MLE. With the theory constants one pass is several times worse, because the huge ridge holds it
+# back.
 #
-# **With a large $B$, one pass loses** even when its ridge is tuned. Implicit OMD,
-# which has the same memory, does much better, so the second approximation is a large part of the
-# trouble: a single Newton step cannot follow a loss whose curvature changes so fast.
+# **With a large $B$, one pass loses** even when its ridge is tuned. Implicit OMD, which has the
+# same memory, does much better, so the second approximation is a large part of the trouble: a
+# single Newton step cannot follow a loss whose curvature changes so fast. (An early hump in the
+# MLE's curve is the work of a tiny ridge on data that are still separable, as in chapter 02. The
+# seeds then differ so much that the band may run off the bottom of the logarithmic axis.)
 #
 # A tuned curve hides how much the tuning mattered, so here is every ridge.
 
@@ -916,6 +929,7 @@ for ax, (size, panel) in zip(axes, ends.groupby("B"), strict=True):
         look = {"color": plots.SKY, "marker": "s"} if method == long_step else {"marker": "."}
         plots.plot_band(ax, ridges, by_seed(part, "ridge", "error"), method, **look)
     ax.set(title=f"$B = {size}$", xscale="log", yscale="log", xlabel=r"ridge $\lambda$")
+    ax.set_ylim(bottom=panel.groupby(["method", "ridge"]).error.mean().min() / 2)
 axes[0].set(ylabel=r"final error $\Vert\theta - \theta^\star\Vert$")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
 caption = f"Error after {episodes:,} samples for each ridge; the step is 1 unless stated. "
@@ -945,14 +959,14 @@ if enough_data and episodes <= 10_000:
 # samples are frozen into $\mathcal{H}$ at estimates near zero, where the curvature is far greater
 # than at $\theta^\star$, so the estimator is too sure.
 #
-# Some methods choose the smallest ridge of the grid, but a wider grid would not help them. Every
-# curve is level at its left end, where the ridge is negligible beside the curvature of the data.
-# For the MLE, that edge simply means no ridge at all. No method chooses the largest ridge.
-#
-# The theory's long step guards against just that, as step 1 showed. It wins back part of the loss
+# The long step guards against just that, as step 1 showed. It wins back part of the loss
 # at the large $B$, and the price is a somewhat larger error at the moderate one. With a large $B$
 # and a small ridge, long steps also magnify rounding errors, so that part of the curve varies a
 # little from one computer to another. We leave it out of the printed tables.
+#
+# Some methods choose the smallest ridge of the grid, but a wider grid would not help them. Every
+# curve is level at its left end, where the ridge is negligible beside the curvature of the data.
+# For the MLE, that edge simply means no ridge at all. No method chooses the largest ridge.
 #
 # ### Time and memory
 #
@@ -960,7 +974,7 @@ if enough_data and episodes <= 10_000:
 # features recur, so it need only count each outcome of each set. The times below come from the
 # project's benchmark, which has 50 such sets with $U = 3$ and $d = 8$ and starts each MLE from the
 # previous fit. The bytes are those of the arrays that each method holds on a problem of that shape.
-# Implicit OMD is slow to run, so we weigh it after one update; later ones overwrite its arrays.
+# We weigh implicit OMD after one update, since later ones only overwrite its arrays.
 
 # %%
 cost = benchmark_table("estimator_cost")
@@ -999,10 +1013,10 @@ assert (memory["MLE on all rows"] / memory.index).nunique() == 1
 
 # %% [markdown]
 # The MLE on all rows grows with $k$ in time and memory, as the talk says, while both forms of OMD
-# hold $d + d^2$ numbers for ever. One pass is the quickest, although part of its lead over implicit
-# OMD is that its whole update is compiled. The MLE on counts does not grow with $k$ either. Its
-# cost follows the number of distinct feature sets, so the case for one pass is strongest when
-# features seldom repeat, as with a huge state space or with text.
+# hold $d + d^2$ numbers for ever. Implicit OMD also runs a solver for each sample, and what that
+# costs depends as much on the code as on the method. The MLE on counts does not grow with $k$
+# either. Its cost follows the number of distinct feature sets, so the case for one pass is
+# strongest when features seldom repeat, as with a huge state space or with text.
 #
 # ## What this does and does not show
 #
@@ -1021,8 +1035,7 @@ assert (memory["MLE on all rows"] / memory.index).nunique() == 1
 # ### Exercise 3.1 (derive)
 #
 # Prove that $c(R) \ge 2/(2 + R)$ for $R \ge 0$. Then suppose that the features have norm at most
-# $L$, and define `enough_step(bound, outcomes, length)`, the step that the argument for (3.20) then
-# asks for.
+# $L$. Define `enough_step(B, U, L)` to return the step that the argument for (3.20) then asks for.
 
 # %% [markdown] tags=["solution"]
 # Clearing denominators, the claim is $(e^{-R} + R - 1)(2 + R) \ge R^2$, that is,
@@ -1032,15 +1045,15 @@ assert (memory["MLE on all rows"] / memory.index).nunique() == 1
 
 
 # %% tags=["solution"]
-def enough_step(bound, outcomes, length):
-    return 1 + bound * length + np.log(outcomes) / 2
+def enough_step(B, U, L):
+    return 1 + B * L + np.log(U) / 2
 
 
 # %%
-for size, count, length in ((1, 2, 0.5), (4, 3, 1), (10, 50, 3)):
-    rarest = mnlnb.probabilities([size], [[-length]] + [[length]] * (count - 1))[0]
+for B, U, L in ((1, 2, 0.5), (4, 3, 1), (10, 50, 3)):
+    rarest = mnlnb.probabilities([B], [[-L]] + [[L]] * (U - 1))[0]
     needed = 1 / mnlnb.taylor_factor(-np.log(rarest))
-    assert needed <= enough_step(size, count, length) <= needed + 1
+    assert needed <= enough_step(B, U, L) <= needed + 1
 
 # %% [markdown]
 # ### Exercise 3.2 (implement)
@@ -1048,7 +1061,8 @@ for size, count, length in ((1, 2, 0.5), (4, 3, 1), (10, 50, 3)):
 # Our textbook step solves a linear system, at a cost of $O(d^3)$. Keep $P = \mathcal{H}^{-1}$
 # instead. The Sherman-Morrison formula says that adding $w w^\top$ to $\mathcal{H}$ subtracts
 # $P w w^\top P / (1 + w^\top P w)$ from $P$. Define `fast_step(theta, inverse, phi, y, step)`,
-# which returns the new $\theta$ and $P$ in $O(U d^2)$ operations when there is no ball.
+# which does the work of `one_pass_step` with no ball, and returns the new $\theta$ and $P$ in
+# $O(U d^2)$ operations.
 
 
 # %% tags=["solution"]
@@ -1078,30 +1092,36 @@ assert_allclose(inverse @ estimator.hessian, np.eye(dim), atol=1e-9)
 # %% [markdown]
 # ### Exercise 3.3 (investigate)
 #
-# When does the published set begin to say something? Feed the stream below to `OMD` with the
-# constants in `theory`, in blocks of 10,000 samples by `update_many`. Define `first_useful`, the
-# first such count at which the set rules out $-\theta^\star$, the very opposite of the truth. Guess
-# before you run it. The check also asks the likelihood-ratio set of chapter 02.
+# When does the published set begin to say something? Feed the stream below to
+# `OMD(dim, bound, ridge, eta)`, which has the theory constants, in blocks of 10,000 samples by
+# `update_many`. After $k$ samples the radius is `theory.omd_radius(k + 1)`. Define `first_useful`,
+# the first such $k$ at which the set rules out $-\theta^\star$, the very opposite of the truth.
+# Guess before you run it. The check also asks the likelihood-ratio set of chapter 02.
 
 # %%
-truth, features, outcomes = stream(0, 300_000, theory.bound)
+truth, features, outcomes = stream(0, 300_000, bound)
+
 
 # %% tags=["solution"]
-estimator = OMD(dim, theory.bound, theory.omd_ridge, theory.omd_step)
-for k in range(10_000, len(outcomes) + 1, 10_000):
-    estimator.update_many(features[k - 10_000 : k], outcomes[k - 10_000 : k])
-    gap = estimator.theta + truth
-    if gap @ estimator.hessian @ gap > theory.omd_radius(k + 1) ** 2:
-        first_useful = k
-        break
+def first_exclusion(point):
+    learner = OMD(dim, bound, ridge, eta)
+    for k in range(10_000, len(outcomes) + 1, 10_000):
+        learner.update_many(features[k - 10_000 : k], outcomes[k - 10_000 : k])
+        gap = learner.theta - point
+        if gap @ learner.hessian @ gap > theory.omd_radius(k + 1) ** 2:
+            return k
+    raise RuntimeError("the stream is too short")
+
+
+first_useful = first_exclusion(-truth)
 
 # %%
 for k, ruled_out in ((first_useful - 10_000, False), (first_useful, True)):
-    fresh = OMD(dim, theory.bound, theory.omd_ridge, theory.omd_step)
+    fresh = OMD(dim, bound, ridge, eta)
     fresh.update_many(features[:k], outcomes[:k])
     gap = fresh.theta + truth
     assert (np.sqrt(gap @ fresh.hessian @ gap) > theory.omd_radius(k + 1)) == ruled_out
-rival = mnlnb.LikelihoodRatioSet(Likelihood(features[:100], outcomes[:100]), theory.bound)
+rival = mnlnb.LikelihoodRatioSet(Likelihood(features[:100], outcomes[:100]), bound)
 assert rival.contains(truth) and not rival.contains(-truth)
 print(f"ruled out by the published set at {first_useful:,}, and by the likelihood ratio at 100")
 
