@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ Shape = tuple[int | str, ...]  # a number fixes an axis; a name such as "d" leav
 _INDEX, _UNSIGNED = np.dtype(np.int64), np.dtype(np.uint64)
 LARGEST_ENTRY = 1e100  # squares and their sums must not overflow
 LARGEST_ARRAY = 2 * 2**30  # bytes
+SMALL = 2**22  # entries: up to this, an array needs no thought about memory
 
 
 def shaped(name: str, value: ArrayLike, shape: Shape | None, kinds: str, what: str) -> NDArray[Any]:
@@ -41,13 +43,24 @@ def refuse_where(name: str, array: NDArray[Any], bad: NDArray[np.bool_], rule: s
         raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but {rule}")
 
 
+def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A view may stand for far more entries than it stores, so a copy is sized up first."""
+    if array.size > SMALL and not (array.dtype == dtype and array.flags.c_contiguous):
+        repeats = 0 in array.squeeze().strides
+        (fits_in_memory if repeats else has_room)(name, *array.shape)
+    return array.astype(dtype, order="C", copy=False)
+
+
 def floats(name: str, value: ArrayLike, shape: Shape | None = None) -> Array:
     """A C-ordered array of finite floats."""
-    array = shaped(name, value, shape, "fiub", "real numbers").astype(float, order="C", copy=False)
-    # argmax and argmin both stop at a NaN, and neither makes a temporary array.
-    if array.size and not (
-        array.item(array.argmax()) <= LARGEST_ENTRY and array.item(array.argmin()) >= -LARGEST_ENTRY
-    ):
+    array = shaped(name, value, shape, "fiub", "real numbers")
+    if array.size <= SMALL:  # argmax is the quicker to call, but it copies a read-only array
+        array = array.astype(float, order="C", copy=False)
+        ends = (array.item(array.argmin()), array.item(array.argmax())) if array.size else (0, 0)
+    else:
+        array = _converted(name, array, np.dtype(float))
+        ends = array.min(), array.max()
+    if not (ends[0] >= -LARGEST_ENTRY and ends[1] <= LARGEST_ENTRY):  # both forms give any NaN
         rule = f"must be finite (no NaN) and at most {LARGEST_ENTRY:g} in size"
         refuse_where(name, array, ~(np.abs(array) <= LARGEST_ENTRY), rule)
     return array
@@ -63,8 +76,9 @@ def unit_interval(name: str, value: ArrayLike, shape: Shape | None = None) -> Ar
 def indices(name: str, value: ArrayLike, shape: Shape, limit: int) -> Indices:
     """An array of integers in [0, limit)."""
     array: Any = value  # an episode makes three of these calls, mostly on arrays that are ready
-    if not (type(array) is np.ndarray and array.dtype == _INDEX and array.shape == shape):
-        array = shaped(name, value, shape, "iub", "integers").astype(_INDEX, copy=False)
+    ready = type(array) is np.ndarray and array.dtype == _INDEX and array.shape == shape
+    if not ready or array.size > SMALL:
+        array = _converted(name, shaped(name, value, shape, "iub", "integers"), _INDEX)
     unsigned = array.view(_UNSIGNED)  # negatives wrap round, so one comparison tests both ends
     if array.size and unsigned.item(unsigned.argmax()) >= limit:
         refuse_where(name, array, unsigned >= limit, f"must lie in 0..{limit - 1}")
@@ -91,11 +105,30 @@ def probability(name: str, value: Any) -> float:
     return float(value)
 
 
-def fits_in_memory(name: str, *shape: int) -> None:
-    """Refuse an array of floats before it is allocated."""
-    size = 8 * math.prod(shape)
-    if size > LARGEST_ARRAY:
-        raise ValueError(
-            f"{name} of shape {shape} would take {size // 2**20:,} MiB, "
-            f"past the limit of {LARGEST_ARRAY // 2**20:,} MiB for one array"
-        )
+def fits_in_memory(name: str, *shape: int, copies: int = 1) -> None:
+    """Refuse an array of floats before it is allocated. The work needs `copies` of that size."""
+    if 8 * math.prod(map(int, shape)) > LARGEST_ARRAY:
+        raise _too_large(name, shape, 1, f"the limit of {LARGEST_ARRAY >> 20:,} MiB for one array")
+    has_room(name, *shape, copies=copies)
+
+
+def has_room(name: str, *shape: int, copies: int = 1) -> None:
+    """The same for work in proportion to the caller's own data, which only the machine limits."""
+    if (entries := copies * math.prod(map(int, shape))) <= SMALL:
+        return
+    fits = not hasattr(os, "sysconf") or (
+        8 * entries <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    )
+    try:
+        np.empty(entries if fits else 0)  # never touched, so it only asks the system
+    except (MemoryError, ValueError):
+        fits = False
+    if not fits:
+        raise _too_large(name, shape, copies, "the memory that this process can have")
+
+
+def _too_large(name: str, shape: tuple[int, ...], copies: int, limit: str) -> ValueError:
+    shape = tuple(map(int, shape))
+    size = 8 * copies * math.prod(shape) >> 20
+    work = " with its working copies" if copies > 1 else ""
+    return ValueError(f"{name} of shape {shape} would take {size:,} MiB{work}, past {limit}")

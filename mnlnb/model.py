@@ -18,6 +18,7 @@ def reachable_sets(features: ArrayLike, mask: ArrayLike | None) -> tuple[Array, 
     phi = checks.floats("features", features)
     if phi.ndim < 2 or 0 in phi.shape[-2:]:
         raise ValueError(f"features must have shape (..., U, d) with U, d >= 1, not {phi.shape}")
+    checks.has_room("the work on features", *phi.shape[:-1], phi.shape[-1] + 4)
     offsets = np.zeros(phi.shape[:-1])
     if mask is not None:
         real = checks.indices("mask", mask, phi.shape[:-1], 2) == 1
@@ -78,6 +79,7 @@ class Likelihood:
 
     def derivatives(self, theta: ArrayLike) -> tuple[float, Array, Array]:
         """Loss, gradient and Hessian, summed over the data. Costs O(n U d^2)."""
+        checks.fits_in_memory("the Hessian", self.dim, self.dim)
         loss, gradient, rows = self._evaluate(theta)
         return loss, gradient, rows.T @ rows
 
@@ -108,7 +110,7 @@ def loss(theta: ArrayLike, features: ArrayLike, outcome: int) -> float:
 
 def gradient(theta: ArrayLike, features: ArrayLike, outcome: int) -> Array:
     """Slope of the log-loss: the expected feature less the observed one."""
-    return one_sample(features, outcome).derivatives(theta)[1]
+    return one_sample(features, outcome)._evaluate(theta)[1]
 
 
 def hessian(theta: ArrayLike, features: ArrayLike) -> Array:
@@ -121,4 +123,6 @@ def taylor_factor(spread: ArrayLike) -> Array:
 
     R is the range of the change in the logits. c decreases, and c(0) = 1.
     """
-    return np.vectorize(kernels.taylor_factor, [float])(checks.floats("spread", spread))[()]
+    ranges = checks.floats("spread", spread)
+    checks.has_room("spread", *ranges.shape, copies=9)  # as Python objects
+    return np.vectorize(kernels.taylor_factor, [float])(ranges)[()]

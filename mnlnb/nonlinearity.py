@@ -20,10 +20,14 @@ from mnlnb.model import reachable_sets
 def _about_midpoints(features: ArrayLike, mask: ArrayLike | None) -> Iterator[tuple[Array, Array]]:
     """For each i < j, x_k = phi_k - (phi_i + phi_j)/2. Then p_i p_j = (sum_k exp x_k.theta)^-2."""
     phi, offsets = reachable_sets(features, mask)
-    for i, j in combinations(range(phi.shape[1]), 2):
-        both = offsets[:, i] + offsets[:, j] == 0
-        if both.any():
-            yield phi[both] - phi[both][:, [i, j]].mean(axis=1, keepdims=True), offsets[both]
+    _, width, dim = phi.shape
+    checks.fits_in_memory("the pairs of outcomes", width, width, dim, copies=3)
+    most = max(1, 2**22 // (width * width * dim))  # sets at a time: each needs all its pairs
+    for i, j in combinations(range(width), 2):
+        both = np.flatnonzero(offsets[:, i] + offsets[:, j] == 0)
+        for first in range(0, len(both), most):
+            sets = both[first : first + most]
+            yield phi[sets] - phi[sets][:, [i, j]].mean(axis=1, keepdims=True), offsets[sets]
 
 
 def kappa(features: ArrayLike, bound: float, mask: ArrayLike | None = None) -> float:

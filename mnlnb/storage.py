@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mnlnb import checks
+
 PathLike = str | os.PathLike[str]
 
 
@@ -47,6 +49,11 @@ def reading(path: PathLike) -> Iterator[dict[str, NDArray[Any]]]:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                items = archive.zip.infolist()  # type: ignore[union-attr]
+                sizes = {item.filename: item.file_size // 8 for item in items}
+                for name, size in sizes.items():  # a small file can unpack to any size
+                    checks.fits_in_memory(f"its {name}", size)
+                checks.has_room("its data", sum(sizes.values()))
                 arrays = {name: np.asarray(archive[name]) for name in archive}
         except Exception as error:  # zipfile, zlib and NumPy's header parser raise a dozen kinds
             raise ValueError(f"{path} is not a model file, or is damaged: {error}") from None

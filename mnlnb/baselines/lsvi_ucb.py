@@ -28,7 +28,8 @@ class LSVIUCB(CountingAgent):
         if features is not None:
             phi = checks.floats("features", features, (known.states, known.actions, "d"))
             dim = checks.integer("the length of a feature", phi.shape[2])
-            checks.fits_in_memory("the agent's matrices", known.parameters, dim, dim)
+            checks.fits_in_memory("the agent's matrices", known.parameters, dim, dim, copies=4)
+            checks.fits_in_memory("each stage's features", known.parameters, *phi.shape, copies=2)
             self._rows = phi.reshape(-1, dim).copy()
 
     def plan(self, rng: np.random.Generator) -> Indices:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import log_ndtr
 
-from mnlnb import kernels
+from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.one_pass_ucb import OnePassUCB
@@ -25,6 +25,7 @@ class ORRLMNL(OnePassUCB):
     ) -> None:
         super().__init__(known, radius, ridge, step)
         self.draws = math.ceil(1 - math.log(known.horizon * known.outcomes) / log_ndtr(1))
+        checks.fits_in_memory("the agent's draws", known.parameters, self.draws, known.dim)
 
     def plan(self, rng: np.random.Generator) -> Indices:
         known, model, radius = self.known, self._model, self.radius

@@ -17,10 +17,10 @@ class PosteriorSampling(CountingAgent):
         if checks.positive("prior", prior) < 0.02:
             raise ValueError(f"prior must be at least 0.02, or its draws underflow; not {prior}")
         self._prior, self._no_bonus = prior * known.mask, np.zeros(self.counts.shape[:3])
-        self._ones = np.ones((known.outcomes, known.outcomes))
+        self._ones = np.ones(known.outcomes)
 
     def plan(self, rng: np.random.Generator) -> Indices:
         draws = rng.standard_gamma(self.counts + self._prior) + 1e-300 * self._prior
-        totals = (draws.reshape(-1, len(self._ones)) @ self._ones).reshape(draws.shape)
+        totals = (draws.reshape(-1, len(self._ones)) @ self._ones).reshape(*draws.shape[:3], 1)
         policy, self.values = plan_with_bonus(self.known, draws / totals, self._no_bonus, rng)
         return policy

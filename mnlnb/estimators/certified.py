@@ -77,12 +77,14 @@ class CertifiedOMD(OnePass):
 
     def interval(self, rows: ArrayLike) -> Array:
         """(2, n): the least and the most that x.theta* can be, for each x of rows (n, d)."""
-        x = checks.floats("rows", rows, ("n", self.dim))
+        x = self._rows(rows)
         if self.refuted:
             return np.tile([[-np.inf], [np.inf]], len(x))
         return logit_intervals(self._theta, self._factor, self.radius, self.bound, x)
 
     def _learn(self, features: Array, offsets: Array, labels: Array) -> None:
+        if (width := labels.shape[1]) ** 2 > checks.SMALL:
+            checks.fits_in_memory("the pairs of outcomes", width, width)
         state = self._theta[None], self._factor[None], self._radius, self._doubt
         samples = features, offsets, np.arange(len(labels)), labels.argmax(axis=1)
         if not self.refuted and not certified_steps(

@@ -35,6 +35,7 @@ class ConfidenceSet(ABC):
     def __init__(self, data: Likelihood, bound: float, delta: float) -> None:
         self.data, self.bound = data, checks.positive("bound", bound)
         self.delta = checks.probability("delta", delta)
+        checks.fits_in_memory("the Hessian", data.dim, data.dim, copies=6)
 
     @abstractmethod
     def _statistic(self, theta: Array) -> float: ...
@@ -89,10 +90,14 @@ class LikelihoodRatioSet(ConfidenceSet):
 
     def __init__(self, data: Likelihood, bound: float, delta: float = 0.05) -> None:
         super().__init__(data, bound, delta)
+        phi, real = data.features, data.mask
+        checks.fits_in_memory("the pairs of outcomes", phi.shape[1], *phi.shape[1:])
         self.centre = self._fit(1e-9 / bound**2, bound)  # this ridge moves the loss by < 1e-9
         self.least_loss = data.loss(self.centre)
-        gaps = np.linalg.norm(data.features[:, :, None] - data.features[:, None], axis=-1)
-        widths = (gaps * data.mask[:, :, None] * data.mask[:, None]).max(axis=(1, 2))
+        widths = np.zeros(len(phi))
+        for i in range(1, phi.shape[1]):
+            gaps = np.linalg.norm(phi[:, :i] - phi[:, [i]], axis=-1) * (real[:, :i] & real[:, [i]])
+            widths = np.maximum(widths, gaps.max(axis=1))
         cover = max(math.e, 2 * math.e * bound * (data.counts.sum(axis=1) @ widths) / data.dim)
         self.radius = float(np.log(1 / delta) + data.dim * np.log(cover))
 
@@ -168,6 +173,7 @@ class LocalSet(ConfidenceSet):
 
         phi = checks.floats("features", features, ("U", self.data.dim))
         payoff, offsets = checks.floats("values", values, (len(phi),)), np.zeros((1, len(phi)))
+        checks.fits_in_memory("the pairs of outcomes", len(phi), len(phi))
         starts = [self.centre if start is None else checks.floats("start", start, phi.shape[1:])]
         if start is None and len(phi) > 2:
             better = np.eye(len(phi))[payoff > payoff.min() + 1e-12]

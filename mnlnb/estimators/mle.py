@@ -23,7 +23,7 @@ def fit_mle(
     both raise ValueError.
     """
     data = Likelihood(features, outcomes, mask, weights)
-    checks.fits_in_memory("the Hessian", data.dim, data.dim)
+    checks.fits_in_memory("the Hessian", data.dim, data.dim, copies=6)
     if checks.positive("ridge", ridge, or_zero=True) > 0:
         return minimise(data, ridge * np.eye(data.dim), np.zeros(data.dim))
 

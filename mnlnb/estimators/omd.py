@@ -15,6 +15,7 @@ def project(point: ArrayLike, matrix: ArrayLike, bound: float) -> Array:
     """The point of the ball nearest to `point` in the norm of a positive definite matrix."""
     x = checks.floats("point", point, ("d",)).copy()
     metric, bound = checks.floats("matrix", matrix, 2 * x.shape), checks.positive("bound", bound)
+    checks.has_room("matrix", *metric.shape, copies=3)
     try:
         factor = np.linalg.cholesky((metric + metric.T) / 2).T.copy()
     except np.linalg.LinAlgError:
@@ -31,7 +32,7 @@ class MirrorDescent:
         self.dim = checks.integer("dim", dim)
         self.bound = checks.positive("bound", bound, or_inf=True)
         self.ridge, self.step = checks.positive("ridge", ridge), checks.positive("step", step)
-        checks.fits_in_memory("the Hessian", dim, dim)
+        checks.fits_in_memory("the Hessian", dim, dim, copies=2)
         self._theta, self._factor = np.zeros(dim), np.sqrt(self.ridge) * np.eye(dim)
 
     @property
@@ -45,7 +46,13 @@ class MirrorDescent:
 
     def uncertainty(self, rows: ArrayLike) -> Array:
         """The length of each of rows (n, d) in the inverse Hessian."""
-        return kernels.inverse_norms(self._factor, checks.floats("rows", rows, ("n", self.dim)))
+        return kernels.inverse_norms(self._factor, self._rows(rows))
+
+    def _rows(self, rows: ArrayLike) -> Array:
+        x = checks.floats("rows", rows, ("n", self.dim))
+        if x.size > checks.SMALL:
+            checks.has_room("rows", *x.shape, copies=2)
+        return x
 
 
 class OnePass(MirrorDescent, ABC):

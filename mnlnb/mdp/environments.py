@@ -4,6 +4,7 @@ import numpy as np
 
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
+from mnlnb.mdp.known import check_sizes
 from mnlnb.mdp.problem import MDP
 
 
@@ -13,8 +14,8 @@ def blank_tables(
     """Zero features, no successors and zero rewards, once the sizes have been checked."""
     sizes = {"states": states, "actions": actions, "outcomes": outcomes, "dim": dim}
     shape = [checks.integer(name, size) for name, size in sizes.items()]
-    checks.fits_in_memory("features", *shape)
-    checks.fits_in_memory("theta", checks.integer("horizon", horizon), shape[3])
+    check_sizes(tuple(shape), checks.integer("horizon", horizon))
+    checks.fits_in_memory("theta", horizon, shape[3], copies=3)
     return np.zeros(shape), np.full(shape[:3], -1), np.zeros(shape[:2])
 
 

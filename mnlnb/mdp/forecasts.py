@@ -20,7 +20,11 @@ class Estimates:
 
     def __init__(self, known: Known, features: Array, ridge: float) -> None:
         groups, width, dim = known.parameters, known.outcomes, known.dim
-        checks.fits_in_memory("the agent's matrices", groups, dim, dim)
+        checks.fits_in_memory("the agent's matrices", groups, dim, dim, copies=3)
+        checks.fits_in_memory("the pairs of outcomes", width, width, copies=2)
+        checks.has_room("the agent's forecasts", groups, *known.successors.shape, copies=4)
+        sets = known.states * known.actions + 16  # with a tile's padding
+        checks.has_room("the agent's features", sets, width, dim + 1, copies=4)
         self.thetas, self.stale = np.zeros((groups, dim)), np.ones(groups, bool)
         self.factors = np.tile(
             np.sqrt(checks.positive("ridge", ridge)) * np.eye(dim), (groups, 1, 1)

@@ -89,6 +89,7 @@ def chain_lower_bound(dim: int, horizon: int, episodes: int) -> float:
     offset, best, lead = _chain_constants(dim, horizon, episodes)
     least_slope, most_slope = (expit(x) * expit(-x) for x in (offset - lead, offset + lead))
     divergence = 2 * (lead / (dim - 1)) ** 2 * most_slope
+    checks.fits_in_memory("the table of stages", horizon, copies=3)
     reach = (1 - best) ** np.arange(horizon - 1)
     at_stake = reach @ reach.cumsum()[::-1]
     return float(episodes * lead * least_slope * (1 - sqrt(episodes * divergence / 2)) * at_stake)

@@ -19,6 +19,12 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
+def check_sizes(shape: tuple[int, ...], horizon: int) -> None:
+    """Refuse an MDP whose features (S, A, U, d) or tables would not fit, before any is built."""
+    checks.fits_in_memory("features", *shape, copies=4)
+    checks.fits_in_memory("the table of stages and transitions", horizon, *shape[:3], copies=2)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Known:
     """Read it from `MDP.known`. Its arrays are read-only."""
@@ -42,11 +48,12 @@ class Known:
         start: int,
         shared: bool,
     ) -> "Known":
-        phi = checks.floats("features", features, ("S", "A", "U", "d"))
+        phi = checks.shaped("features", features, ("S", "A", "U", "d"), "fiub", "real numbers")
         if phi.size == 0:
             raise ValueError(f"features must have no empty axis, but has shape {phi.shape}")
         horizon, bound = checks.integer("horizon", horizon), checks.positive("bound", bound)
-        checks.fits_in_memory("the table of stages and transitions", horizon, *phi.shape[:3])
+        check_sizes(phi.shape, horizon)
+        phi = checks.floats("features", phi)
         targets = _checked_successors(successors, phi.shape[:3])
         pay, table = checks.floats("rewards", rewards), (horizon, *phi.shape[:2])
         pay = checks.unit_interval("rewards", pay, table if pay.ndim == 3 else table[1:])

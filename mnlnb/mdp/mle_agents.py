@@ -22,6 +22,7 @@ from mnlnb.online import Schedule, at
 class MLEAgent(CountingAgent):
     def __init__(self, known: Known, radius: Schedule) -> None:
         super().__init__(known, radius)
+        checks.fits_in_memory("the Hessian", known.dim, known.dim, copies=6)
         mask = known.mask.reshape(-1, known.outcomes)
         self._sets = Likelihood.from_counts(known.features.reshape(*mask.shape, -1), 0 * mask, mask)
         self._informative = mask.sum(axis=1) > 1

@@ -19,12 +19,15 @@ def from_table(
     checks.refuse_where("transitions", table, table < 0, "must not be negative")
     totals = table.sum(axis=-1)
     checks.refuse_where("the sum of transitions", totals, abs(totals - 1) > 1e-6, "must be 1")
-    order = np.argsort(table == 0, axis=-1, kind="stable")[..., : (table > 0).sum(axis=-1).max()]
+    widths = np.count_nonzero(table, axis=-1)
+    if features is None:
+        shape = states, actions, widths.max(), (widths - 1).sum()
+        checks.fits_in_memory("one-hot features", *shape, copies=4)
+    order = np.argsort(table == 0, axis=-1, kind="stable")[..., : widths.max()]
     p = np.take_along_axis(table, order, axis=-1) / totals[..., None]
     real = p > 0
     if features is None:
         s, a, i = np.nonzero(real & (np.arange(p.shape[2]) > 0))
-        checks.fits_in_memory("one-hot features", *p.shape, len(i))
         phi, theta = np.zeros((*p.shape, max(len(i), 1))), np.zeros(max(len(i), 1))
         phi[s, a, i, np.arange(len(i))], theta[: len(i)] = (
             1,
@@ -32,6 +35,7 @@ def from_table(
         )
     else:
         given = checks.floats("features", features, (*table.shape, "d"))
+        checks.fits_in_memory("the Hessian", given.shape[3], given.shape[3], copies=6)
         phi = np.take_along_axis(given, order[..., None], axis=2)
         flat = (x.reshape(states * actions, *x.shape[2:]) for x in (phi, p, real))
         data, limit = (

@@ -35,6 +35,7 @@ class CertifiedPolicy:
 def _checked(features: ArrayLike, weights: ArrayLike | None, dim: int | str) -> tuple[Array, Array]:
     phi = checks.floats("features", features, ("X", "A", dim))
     checks.integer("the size of features", phi.size)
+    checks.has_room("features", *phi.shape, copies=3)
     shares = (
         np.ones(len(phi)) if weights is None else checks.floats("weights", weights, phi.shape[:1])
     )

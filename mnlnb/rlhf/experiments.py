@@ -48,7 +48,8 @@ def run_collection(
     _one_of("estimator", estimator, "MLE", "OMD")
     rows, labels = comparisons(Z, y)
     ends, dim = _round_ends(len(rows), budget, batch), rows.shape[1]
-    checks.fits_in_memory("the Hessian", dim, dim)
+    checks.fits_in_memory("the Hessian", dim, dim, copies=6)
+    checks.has_room("Z", *rows.shape, copies=6 if estimator == "MLE" else 2)
     model, track = RewardModel(ridge), Track.start(dim, checks.positive("ridge", ridge))
     order, thetas = np.random.default_rng(seed).permutation(len(rows)), []
     for first, end in zip([0, *ends], ends, strict=False):
