@@ -8,10 +8,13 @@
 # uses it achieve?**
 #
 # We prove the lemma that gives the formula, build the talk's Algorithm 2 (UCRL-MNL-LL) on it, and
-# hold its regret bound, Theorem 2, against measurements. You need backward induction and regret
-# from chapter 00, the derivatives of the MNL model and its constant $\kappa$, and the one-pass
-# estimator from chapter 03. We have only an OCR transcript of the talk, so a slip that we point out
-# may well be the transcript's.
+# hold its regret bound, Theorem 2, against measurements. We have only an OCR transcript of the
+# talk, so a slip that we point out may well be the transcript's.
+#
+# **A short route.** You need optimism and regret from chapter 00, the derivatives of the MNL model
+# and $\kappa$ from chapter 01, and the one-pass estimator from chapter 03. The core is the lemma,
+# Algorithm 2, "Optimism", "From optimism to regret" and "Regret against the radius", which has
+# sliders. The slips, the theory's constants and the later experiments can wait.
 
 # %% tags=["parameters"]
 episodes = 2_000  # episodes in a run; full: 10_000
@@ -59,9 +62,9 @@ enough_data = episodes >= 2_000 and seeds >= 5 and tuning_seeds >= 3 and scaling
 # $$
 #
 # Take two successors with scalar features $(0, 1)$ and values $(0, 1)$, so that
-# $p(\theta)^\top V = \sigma(\theta)$, the logistic function. Let $\theta = -5$, $\mathcal{H} = 1$
-# and $\beta = 5$. The tangent at the estimate says that the value can rise by about
-# $\beta\,\dot\sigma(-5)$. Guess first: how far can it really rise?
+# $p(\theta)^\top V = \sigma(\theta)$, the logistic function, whose slope is $\dot\sigma$. Let
+# $\theta = -5$, $\mathcal{H} = 1$ and $\beta = 5$, so that $\theta^\star$ may be as large as 0. The
+# tangent says that the value can rise by $\beta \dot\sigma(-5)$. Guess first: how far can it rise?
 
 # %%
 two, worth = np.array([[0.0], [1.0]]), np.array([0.0, 1.0])
@@ -130,11 +133,10 @@ assert rise > 10 * 5 * p_low.prod()
 # $\lvert V_i - \mathbb{E}_t V \rvert \le H$:
 #
 # $$
-# \lvert f''(t) \rvert \le H \, \mathrm{Var}_t X \le H \, \mathbb{E}_t X^2 \le H m^2. \tag{4.6}
+# \lvert f''(t) \rvert \le H \mathrm{Var}_t X \le H \mathbb{E}_t X^2 \le H m^2. \tag{4.6}
 # $$
 #
-# This changes no rate, and our agent keeps the talk's constant. The code returns the two terms
-# without it, so that we can test both.
+# This changes no rate, and our agent keeps the talk's constant. We test both.
 
 
 # %%
@@ -232,8 +234,9 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 # ## Algorithm 2: UCRL-MNL-LL
 #
 # The agent (from the talk) keeps an estimate $\theta_{k,h}$ and a matrix $\mathcal{H}_{k,h}$ for
-# each stage $h$, starting from $0$ and $\lambda I$. Before episode $k$ it plans backwards from
-# $V_{k,H+1} = 0$. With rewards $r_h$, successors $s_i'$ and (4.3) taken at that stage's estimate,
+# each stage $h$, starting from $0$ and $\lambda I$, where $\lambda$ is the ridge. Before episode
+# $k$ it plans backwards from $V_{k,H+1} = 0$. With rewards $r_h$, successors $s_i'$, and the
+# *bonus* (4.3) taken at that stage's estimate,
 #
 # $$
 # \begin{aligned}
@@ -257,12 +260,12 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 # \end{aligned} \tag{4.8}
 # $$
 #
-# As chapter 03 shows, the minimiser is a Newton-like step followed by a projection on the ball in
-# the norm of $\tilde{\mathcal{H}}$; we borrow that projection.
+# By (3.16), the minimiser is a Newton-like step followed by a projection on the ball.
 #
 # One matter remains. Clipping makes many actions equal, and then **the tie-break is the policy**.
 # We count values within $10^{-9}$ of the best as tied, so that rounding never decides, and draw
-# one of them uniformly.
+# one of them uniformly. In the code, `known` is the problem without $\theta^\star$. Its arrays give
+# every action $U$ places for successors, and `known.mask` says which of them are real.
 
 
 # %%
@@ -273,15 +276,18 @@ def break_ties(q, draws):
     return np.argmax(tied.cumsum(axis=1) > rank[:, None], axis=1)
 
 
-def one_pass(theta, hessian, phi, outcome, step, bound):  # (4.8)
-    def curvature(x):
-        p = softmax(phi @ x)
-        return (phi - p @ phi).T * p @ (phi - p @ phi)
+def optimistic_q(known, h, theta, hessian, radius, next_values):  # (4.7), with shape (S, A)
+    p = softmax(np.where(known.mask, known.features @ theta, -np.inf), axis=-1)
+    first, second = two_terms(p, known.features, hessian, radius, known.horizon)
+    future = np.sum(p * next_values[known.successors], axis=-1)
+    return np.minimum(known.horizon, known.rewards[h] + future + first + 2.5 * second)
 
-    temporary = hessian + step * curvature(theta)
-    gradient = softmax(phi @ theta) @ phi - phi[outcome]
-    theta = mnlnb.project(theta - step * np.linalg.solve(temporary, gradient), temporary, bound)
-    return theta, hessian + curvature(theta)
+
+def one_pass(theta, hessian, phi, outcome, step, bound):  # (4.8)
+    temporary = hessian + step * mnlnb.hessian(theta, phi)
+    move = step * np.linalg.solve(temporary, mnlnb.gradient(theta, phi, outcome))
+    theta = mnlnb.project(theta - move, temporary, bound)
+    return theta, hessian + mnlnb.hessian(theta, phi)
 
 
 # %%
@@ -292,39 +298,37 @@ class TextbookAgent:
         self.hessian = np.tile(ridge * np.eye(known.dim), (known.horizon, 1, 1))
 
     def plan(self, rng):
-        known, horizon = self.known, self.known.horizon
-        draws = rng.random((horizon, known.states))
-        policy, self.values = np.zeros(draws.shape, int), np.zeros((horizon + 1, known.states))
-        for h in reversed(range(horizon)):
-            p = softmax(np.where(known.mask, known.features @ self.theta[h], -np.inf), axis=-1)
-            first, second = two_terms(p, known.features, self.hessian[h], self.radius, horizon)
-            future = np.sum(p * self.values[h + 1][known.successors], axis=-1)
-            q = np.minimum(horizon, known.rewards[h] + future + first + 2.5 * second)  # (4.7)
-            policy[h], self.values[h] = break_ties(q, draws[h]), q.max(axis=1)
+        known, draws = self.known, rng.random((self.known.horizon, self.known.states))
+        policy, values = np.zeros(draws.shape, int), np.zeros((known.horizon + 1, known.states))
+        for h in reversed(range(known.horizon)):
+            q = optimistic_q(known, h, self.theta[h], self.hessian[h], self.radius, values[h + 1])
+            policy[h], values[h] = break_ties(q, draws[h]), q.max(axis=1)
+        self.values = values
         return policy
 
     def observe(self, states, actions):
-        for h, pair in enumerate(zip(states[:-1], actions, strict=True)):
-            phi = self.known.features[pair][self.known.mask[pair]]
-            outcome = list(self.known.successors[pair]).index(states[h + 1])
-            state = self.theta[h], self.hessian[h], phi, outcome, self.step, self.known.bound
-            self.theta[h], self.hessian[h] = one_pass(*state)
+        for h, (s, a) in enumerate(zip(states[:-1], actions, strict=True)):
+            phi = self.known.features[s, a][self.known.mask[s, a]]
+            outcome = list(self.known.successors[s, a]).index(states[h + 1])
+            before = self.theta[h], self.hessian[h], phi, outcome, self.step, self.known.bound
+            self.theta[h], self.hessian[h] = one_pass(*before)
 
 
 # %% [markdown]
 # We shall use two problems. In **RiverSwim**, the field's benchmark, the agent swims against a
-# current along a chain of states, towards a reward at the far end; "RiverSwim (4, 12)" has $S = 4$
-# states and $H = 12$. The **ladder** is ours. It has six rungs; resting on the lowest pays 0.2 a
-# step, and the top pays 1 and is never left. Each of eight climbing actions goes up with
-# probability $\sigma(\phi^\top\theta^\star)$ and otherwise falls to the bottom. Its features and
-# $\theta^\star$ are drawn from the seed, with $d = 6$, $H = 12$ and $B = 4$.
+# current towards a reward at the far end; "RiverSwim (4, 12)" has $S = 4$ states and $H = 12$. The
+# **ladder** of chapter 00 is ours. Resting on the lowest of six rungs pays 0.2, and the top pays 1
+# for ever. Each of eight climbing actions goes up with probability $\sigma(\phi^\top\theta^\star)$,
+# or else falls to the bottom. The seed draws $\phi$ and $\theta^\star$, with $d = 6$ and $B = 4$,
+# and $H$ is 12.
 #
 # The library's name for Algorithm 2 is `OnePassUCB`. Given the same random numbers, it must agree
 # with ours on every policy, value, estimate and Hessian, episode by episode.
 
 # %%
+settings = {"radius": 0.1, "ridge": 0.5, "step": 3.0}
 for mdp in river_swim(), ladder():
-    ours, theirs = (make(mdp.known, 0.1, 0.5, 3.0) for make in (TextbookAgent, OnePassUCB))
+    ours, theirs = TextbookAgent(mdp.known, **settings), OnePassUCB(mdp.known, **settings)
     world = np.random.default_rng(0)
     for k in range(100):
         policy = ours.plan(np.random.default_rng(k))
@@ -357,19 +361,15 @@ assert left < drawn < 0.1 * right and right > 0.999 * river.optimal_value
 # %% [markdown]
 # ## Optimism
 #
-# **Claim** (derived here, by the argument of chapter 00). If (4.1) holds at every stage in episode
-# $k$, then $V_{k,h}(s) \ge V_h^\star(s)$, the optimal value, for every $h$ and $s$.
-#
-# Both sides are 0 at stage $H + 1$. Suppose that the claim holds at stage $h + 1$. If
-# $Q_{k,h}(s,a)$ is clipped, it equals $H$, which no true value exceeds. Otherwise we apply the
-# lemma to $V_{k,h+1}$, which lies in $[0, H]$ thanks to the clipping, and then the hypothesis:
+# If (4.1) holds at every stage in episode $k$, then $V_{k,h}(s) \ge V_h^\star(s)$, the optimal
+# value, for every $h$ and $s$. This is chapter 00's induction, from stage $H + 1$ backwards. A
+# clipped $Q_{k,h}(s,a)$ equals $H$, which no true value exceeds. For any other, we apply the lemma
+# to $V_{k,h+1}$, which lies in $[0, H]$ thanks to the clipping, and then the induction hypothesis:
 #
 # $$
 # Q_{k,h}(s,a) \ge r_h(s,a) + p(\theta_h^\star)^\top V_{k,h+1}
 # \ge r_h(s,a) + p(\theta_h^\star)^\top V_{h+1}^\star = Q_h^\star(s,a). \tag{4.9}
 # $$
-#
-# Taking the maximum over $a$ completes the induction. $\square$
 #
 # A huge radius would pass any test of this claim, by clipping everything. So we cheat, and hand
 # the agent the *smallest* radius for which (4.1) is true, computed from $\theta^\star$. We also let
@@ -421,7 +421,8 @@ assert unclipped > 0.3
 # It is added once in (4.7), and the lemma charges it once more for replacing $\theta_{k,h}$ by
 # $\theta_h^\star$, so $\Delta_h(s_h) \le 2\epsilon_{k,h} + p(\theta_h^\star)^\top \Delta_{h+1}$.
 # The last term is $\Delta_{h+1}(s_{h+1})$ plus noise of mean zero and size at most $H$. We unroll
-# over the stages, add up the episodes, and bound the $KH$ noises by Azuma's inequality:
+# over the stages and add up the episodes. By Azuma's inequality (recalled), $KH$ such noises add up
+# to about $H\sqrt{KH}$:
 #
 # $$
 # \mathrm{Regret}_K \le 2 \sum_{h=1}^H \sum_{k=1}^K \epsilon_{k,h}
@@ -432,9 +433,11 @@ assert unclipped > 0.3
 # $M_k = \sum_i p_i \bar\phi_i \bar\phi_i^\top$. Measure it against what is already known by
 # $w_k = \mathrm{tr}(\mathcal{H}_k^{-1} M_k) = \sum_i p_i \lVert \bar\phi_i
 # \rVert_{\mathcal{H}_k^{-1}}^2$. If features have norm at most 1 and $\lambda \ge 1$, then
-# $w_k \le 1$, and so $w_k \le 2\log(1 + w_k)$. Pretend that $\mathcal{H}_{k+1} = \mathcal{H}_k +
-# M_k$. Then the determinant grows by a factor of at least $1 + w_k$, while no eigenvalue passes
-# $\lambda + K$. The logarithms telescope, and we get the *elliptical potential* bound
+# $w_k \le 1$, and so $w_k \le 2\log(1 + w_k)$. Pretend that
+# $\mathcal{H}_{k+1} = \mathcal{H}_k + M_k$. Then the determinant grows by the factor
+# $\prod_j (1 + \mu_j) \ge 1 + w_k$, where the $\mu_j \ge 0$ are the eigenvalues of
+# $\mathcal{H}_k^{-1} M_k$ and add up to $w_k$. The logarithms telescope, and no eigenvalue of
+# $\mathcal{H}_{K+1}$ passes $\lambda + K$, so we get the *elliptical potential* bound
 #
 # $$
 # \sum_k w_k \le 2 \log\frac{\det \mathcal{H}_{K+1}}{\det \mathcal{H}_1}
@@ -458,9 +461,8 @@ assert unclipped > 0.3
 #
 # ## Why the theory's constants do not learn
 #
-# The talk sets $\eta = \frac12\log(1+U) + B + 1$ and $\lambda = 84\sqrt2\,\eta\,(B + d)$, and gives
-# the radius only as an order. `Theory` uses the explicit radius published for the same estimator
-# in MNL bandits (after Lee and Oh, 2024), whose square is $4\lambda B^2$ plus logarithmic terms.
+# The proved step, ridge and radius are (3.18) and (3.24), which the class `Theory` holds. The talk
+# gives the radius only as an order; the explicit form is the one that we recall from MNL bandits.
 # We call runs with these constants **theory**, and all others **tuned**.
 #
 # We can tell what will happen without running anything (derived here). A sample adds at most 1 to
@@ -507,9 +509,9 @@ if enough_data:
 # The same constants show why line 7 of Algorithm 2 needs the square that we wrote in (4.8) and that
 # the transcript lacks. Without it, a move $v$ changes the objective by at least
 # $\lVert v \rVert_{\tilde{\mathcal{H}}} (1/(2\eta) - \lVert \nabla\ell
-# \rVert_{\tilde{\mathcal{H}}^{-1}})$. The gradient has norm at most 2, so if
-# $2/\sqrt\lambda \lt 1/(2\eta)$ no move pays, and the estimate stays at zero for ever. (Line 8
-# likewise should define $\mathcal{H}_{k+1}$.)
+# \rVert_{\tilde{\mathcal{H}}^{-1}})$, by Cauchy–Schwarz. The last norm is at most $2/\sqrt\lambda$.
+# If that is below $1/(2\eta)$, as it is here, no move pays, and the estimate stays at zero for
+# ever. (Line 8 likewise should define $\mathcal{H}_{k+1}$.)
 
 # %%
 assert np.all(2 / np.sqrt(constants["ridge"]) < 1 / (2 * constants["step"]))
@@ -587,10 +589,8 @@ print(means.abs().round(1).to_string())
 # %%
 fig, axes = plt.subplots(1, 3, figsize=(9, 3.5), sharey=True)
 for ax, (name, table) in zip(axes, by_radius.items(), strict=True):
-    ax.plot(
-        radii[1:], table.mean()[radii[1:]], label="OnePassUCB, tuned", **plots.style("one-pass")
-    )
-    ax.plot(radii[1:], table[radii[1:]].T, ".", color=plots.BLUE, alpha=0.4)
+    ax.plot(table[radii[1:]].mean(), label="OnePassUCB, tuned", **plots.style("OnePassUCB"))
+    ax.plot(table[radii[1:]].T, ".", color=plots.BLUE, alpha=0.4)
     ax.axhline(table[0].mean(), label="greedy", **plots.style("greedy"))
     ax.set(xscale="log", xlabel=r"radius $\beta$", title=name)
 axes[0].set_yscale("symlog", linthresh=1)
@@ -602,12 +602,15 @@ caption = (
 )
 numbers = pd.concat(by_radius, names=["problem"]).stack().rename("regret").reset_index()
 show(fig, "04_regret_against_radius", caption, numbers)
-for mdp in list(problems.values())[:2]:
+
+# %%
+for name in "RiverSwim (4, 12)", "RiverSwim (8, 24)":
+    mdp, regret = problems[name], means[name]
     assert run(mdp, OnePassUCB(mdp.known, 0), 1).regret[0] < 0.002  # greedy, with no data
+    if enough_data:
+        assert regret.loc[0] < 0.005 * episodes and regret.loc[1] > 100 * regret.loc[0]
 if enough_data:
-    for name in list(problems)[:2]:
-        assert means[name][0] < 0.005 * episodes and means[name][1] > 100 * means[name][0]
-    assert 4 * means["ladder"].min() < min(means["ladder"][0], means["ladder"][1])
+    assert 4 * means["ladder"].min() < means.loc[[0, 1], "ladder"].min()
 
 # %% [markdown]
 # **RiverSwim does not test exploration.** At $\theta = 0$ the model takes all successors to be
@@ -615,31 +618,28 @@ if enough_data:
 # almost optimal before it has any data, so there is nothing for a bonus to gain, and a large one
 # does harm. A good curve on RiverSwim shows only that the radius was tuned to be small.
 #
-# On the ladder, the same ignorance makes climbing look like a string of coin tosses. The greedy
-# agent rests, and so never learns better. Here the radius matters in both directions: too small
-# and the agent gives up, too large and it goes on exploring.
+# On the ladder, the same ignorance makes climbing look like a string of coin tosses, which is why
+# the greedy agent rests. There the radius matters in both directions.
 #
 # ### Is a tuned agent still optimistic?
 #
-# For each radius we count the episodes in which the agent's values are at least the optimal ones,
-# and those in which the ellipsoid (4.1) really holds $\theta^\star$.
+# For each radius we count the episodes in which $V_k \ge V^\star$ at the start state, those in
+# which it is so at every stage and state, and those in which (4.1) really holds.
 
 
 # %%
-def audit(radius, seed, length):
-    mdp, rng, record = ladder(seed), np.random.default_rng([seed, 1]), []
+def audit(radius, seed):
+    mdp, record = ladder(seed), []
     agent = OnePassUCB(mdp.known, radius)
-    for _ in range(length):
-        states, actions, _ = mdp.play(agent.plan(rng), rng)
+    for _ in watch(mdp, agent, length, [seed, 1]):
         above = agent.values >= mdp.optimal_values - 1e-9
         record.append((above[0, mdp.known.start], above.all(), distance(mdp, agent) <= radius))
-        agent.observe(states, actions)
     return radius, seed, *np.mean(record, axis=0)
 
 
 events = ["optimistic at the start", "optimistic everywhere", "ellipsoid holds"]
-length, audited = min(episodes, 600), [0.01, 0.05, 0.1, 0.2, 0.5, 2, 10]
-rows = [audit(radius, seed, length) for radius in audited for seed in range(seeds)]
+length = min(episodes, 600)
+rows = mnlnb.each(audit, [0.01, 0.05, 0.1, 0.2, 0.5, 2, 10], range(seeds), jobs=jobs)
 audits = pd.DataFrame(rows, columns=["radius", "seed", *events])
 shares = audits.groupby("radius")[events].mean()
 print(shares.round(2).to_string())
@@ -671,8 +671,9 @@ if enough_data:
 # ## Regret against $K$
 #
 # We compare the theory constants, the tuned agent, the greedy agent and Hwang and Oh's UCRL-MNL,
-# which refits the MLE and has a bonus without the weights $p_i$ (as we recall it; see chapter 02).
-# The two tuned agents choose among the same five radii on the same tuning seeds.
+# which refits the MLE and has the bonus (2.15), without the weights $p_i$ (as we recall it). The
+# two tuned agents choose among the same five radii on the same tuning seeds. An agent whose best
+# radius is at the end of this grid might have done better beyond it.
 
 # %%
 candidates = [0.01, 0.02, 0.05, 0.1, 0.2]
@@ -703,6 +704,8 @@ late = np.geomspace(max(episodes // 10, 1), episodes, 20).round().astype(int)
 summary = result.summary()
 summary["slope"] = [log_slope(late, r.mean(0).cumsum()[late - 1]) for r in result.regret.values()]
 print(summary.round({"regret": 0, "error": 0, "slope": 2}).to_string())
+
+# %%
 fig, (linear, logarithmic) = plt.subplots(1, 2, figsize=(9, 3.8))
 mnlnb.plot_regret(result, linear).set(ylim=(0, 3 * summary["regret"].iloc[2:].max()))
 linear.get_legend().remove()
@@ -739,11 +742,9 @@ if enough_data:
 #
 # Nor does the fitted slope confirm or refute (4.10). On a fixed problem, regret flattens once the
 # best actions are known, and stays linear if an agent that is not optimistic settles on a wrong
-# one. The seeds end far apart, and the slope of their mean mixes the two kinds of run.
-#
-# The runs that settle wrongly also pull the mean above the median, and make tuning unreliable. A
-# radius can win on the tuning seeds because they happen to include few such runs. So the winner
-# need not be the best radius on fresh seeds, and below we carry two radii forward.
+# one. The slope of the mean mixes the two kinds of run. Those that settle wrongly also pull the
+# mean above the median, and make tuning unreliable: a radius can win because the tuning seeds
+# happen to include few of them. So below we carry two radii forward.
 #
 # ## Regret against $d$, $H$, $\kappa$ and $S$
 #
@@ -767,28 +768,29 @@ def wide_ladder(seed, copies):
     base, rng = ladder(seed), np.random.default_rng([seed, copies])
     known = base.known
     features = np.concatenate([ladder(seed + 1_000 * c).known.features for c in range(copies)])
-    rungs = np.tile(known.successors, (copies, 1, 1))
+    rungs = np.tile(known.successors, (copies, 1, 1))  # -1 marks an unused place
     successors = np.where(rungs < 0, -1, rungs + known.states * rng.choice(copies, rungs.shape))
     rewards = np.tile(known.rewards[0], (copies, 1))
     return MDP(features, successors, rewards, base.theta, horizon=known.horizon, bound=known.bound)
 
 
-def inverse_kappa(known):
+# %%
+def inverse_kappa(bound):
+    known = ladder(bound=bound).known
     return 1 / mnlnb.kappa(known.features, known.bound, known.mask)
 
 
 families = {
     "d": {d: partial(ladder, dim=d) for d in (2, 4, 8, 16)},
     "H": {h: partial(ladder, horizon=h) for h in (8, 12, 18, 27)},
-    "1/kappa": {
-        inverse_kappa(ladder(bound=b).known): partial(ladder, bound=b) for b in (2, 4, 6, 8)
-    },
+    "1/kappa": {inverse_kappa(b): partial(ladder, bound=b) for b in (2, 4, 6, 8)},
     "S": {6 * c: partial(wide_ladder, copies=c) for c in (1, 2, 4, 8)},
 }
 
 # %% [markdown]
 # We do not tune again for each problem. We take two radii from the good range above, so as to see
-# which findings depend on the choice, and scale them by $\sqrt{d/6}$ as the theory would.
+# which findings depend on the choice, and scale them by $\sqrt{d/6}$ as the theory would. We then
+# fit a slope to each seed's four regrets, and report the mean slope with its standard error.
 
 
 # %%
@@ -809,18 +811,15 @@ table = scaling.pivot_table("regret", ["axis", "size"], "agent").loc[list(famili
 table["optimal value"] = scaling.groupby(["axis", "size"])["optimal"].mean()
 print(table.rename(index=round, level="size").round(1).to_string())
 
-# %% [markdown]
-# We fit a slope to each seed's four regrets, and report the mean slope with its standard error.
-
 # %%
 theorem = pd.Series({"d": 1, "H": 2, "1/kappa": 0, "S": 0})
-wide = scaling.pivot_table("regret", ["axis", "agent", "seed"], "size")
-fits = wide.apply(lambda row: log_slope(row.dropna().index.astype(float), row.dropna()), axis=1)
-fits = fits.drop("greedy", level="agent").groupby(["axis", "agent"])
+runs = scaling[scaling["agent"] != "greedy"].groupby(["axis", "agent", "seed"])
+fits = runs.apply(lambda four: log_slope(four["size"], four["regret"])).groupby(["axis", "agent"])
 slopes = fits.agg(slope="mean", error="sem").loc[list(families)]
 print((slopes.round(2) + 0.0).join(theorem.rename("theorem"), on="axis").to_string())
 
 # %%
+wide = scaling.pivot_table("regret", ["axis", "agent", "seed"], "size")
 fig, axes = plt.subplots(1, 4, figsize=(9, 3.7), sharey=True)
 for ax, axis, symbol in zip(axes, families, ["$d$", "$H$", r"$1/\kappa$", "$S$"], strict=True):
     sizes = np.array(list(families[axis]))
@@ -840,6 +839,8 @@ caption = (
     "bands are two standard errors each way. Fitted slopes are for radius 0.1 and radius 0.05."
 )
 show(fig, "04_scaling", caption, scaling)
+
+# %%
 if enough_data:
     assert slopes["slope"]["d"].min() > 0.4 and slopes["slope"]["H"].min() > 1
     assert slopes["slope"][["1/kappa", "S"]].abs().max() < 0.35
@@ -887,7 +888,7 @@ for name, part in cost.groupby("agent"):
 for name in memory:
     look = plots.style(name) or {"color": plots.GREY}
     store.loglog(memory.index, memory[name], marker=".", label=name, **look)
-clock.set(xlabel="episode $k$", ylabel="microseconds an episode", ylim=(10, 3_000))
+clock.set(xlabel="episode $k$", ylabel="microseconds an episode", ymargin=0.6)
 store.set(xlabel="episode $k$", ylabel="bytes")
 clock.legend()
 store.legend()
@@ -901,8 +902,8 @@ show(fig, "04_episode_cost", caption, numbers)
 # %% [markdown]
 # Time and memory are flat in $k$, as claimed. In fairness, our UCRL-MNL does not slow down either.
 # In a finite MDP the counts of transitions determine the likelihood, so it need not keep the log,
-# and the one-pass update wins by a constant factor. The MLE's cost grows with $k$ when features do
-# not repeat, as in chapters 06 and 07.
+# and the two differ only by a constant factor. The MLE's cost grows with $k$ when features do not
+# repeat, as in chapters 06 and 07.
 #
 # ## What this does and does not show
 #
@@ -930,7 +931,8 @@ show(fig, "04_episode_cost", caption, numbers)
 # $$
 #
 # which has no such fault and half the first term. Define `sharp_bound(p, phi, hessian, radius)`
-# for $H = 1$. The check tries it on our random cases, and confirms that it is nearly attained.
+# for $H = 1$ and one action, where `p` has shape `(U,)` and `phi` has shape `(U, d)`. The check
+# tries it on the lemma's random cases: it must always hold, and be nearly attained at small radii.
 
 # %% [markdown] tags=["solution"]
 # Since $\sum_i p_i \bar\phi_i = 0$, we may subtract $H/2$ from every $V_i$ in $f'(0)$. Then
@@ -946,10 +948,12 @@ def sharp_bound(p, phi, hessian, radius):
 
 
 # %%
-ratios = errors / [sharp_bound(*case[:4]) for case in cases]
-assert 0.95 < ratios.max() <= 1
+ratios = np.array([case[-1] / sharp_bound(*case[:4]) for case in cases])
+small = np.array([case[3] < 0.05 for case in cases])
+assert ratios.max() <= 1 and ratios[small].max() > 0.95
 p, phi, hessian, radius, _ = cases[0]
 assert_allclose(sharp_bound(p, phi + 7, hessian, radius), sharp_bound(p, phi, hessian, radius))
+assert_allclose(sharp_bound(np.array([0.25, 0.75]), two, np.eye(1), 2.0), 1.5)  # by hand
 
 # %% [markdown]
 # ### Exercise 4.2 (implement)
@@ -958,8 +962,8 @@ assert_allclose(sharp_bound(p, phi + 7, hessian, radius), sharp_bound(p, phi, he
 # the signature of `talk_bonus(p, centred, norms, radius, horizon)`. The three arrays have shape
 # `(..., U)` and hold $p_i$, $\lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}$ and
 # $\lVert \phi_i \rVert_{\mathcal{H}^{-1}}$. Beware of the padding for actions with fewer than $U$
-# successors, where $p_i = 0$. Define `sharp_bonus`. The check works one case by hand, and then
-# repeats the test of optimism with the smallest valid radius.
+# successors, where $p_i = 0$. Define `sharp_bonus`, whose result has shape `(...)`. The check works
+# one case by hand, and then repeats the test of optimism with the smallest valid radius.
 
 
 # %% tags=["solution"]
@@ -971,12 +975,10 @@ def sharp_bonus(p, centred, norms, radius, horizon):
 # %%
 by_hand = np.array([[[0.25, 0.75, 0]], [[3, 1, 9]], [[0, 4, 0]]])
 assert_allclose(sharp_bonus(*by_hand, 2.0, 10), [10 * 1.5 + 20 * 9])
-mdp, rng = ladder(shared=True), np.random.default_rng(0)
+mdp = ladder(shared=True)
 sharp = OnePassUCB(mdp.known, lambda k: 4 if k == 1 else distance(mdp, sharp), bonus=sharp_bonus)
-for _ in range(2_000):
-    states, actions, _ = mdp.play(sharp.plan(rng), rng)
+for _ in watch(mdp, sharp, 2_000):
     assert np.all(sharp.values >= mdp.optimal_values - 1e-9)
-    sharp.observe(states, actions)
 print(f"start value: talk's bonus {oracle.values[0, 0]:.1f}, yours {sharp.values[0, 0]:.1f}")
 print(f"optimal {mdp.optimal_value:.1f}")
 assert sharp.values[0, 0] < oracle.values[0, 0]
@@ -987,8 +989,8 @@ assert sharp.values[0, 0] < oracle.values[0, 0]
 # On the ladder, a small enough radius does exactly as badly as none: if the first plan never
 # climbs, the agent sees nothing, and so its plan never changes. Without playing any episode, find
 # `threshold`, the least radius at which a new agent on `ladder()` climbs, to within one per cent.
-# Compare it with the cliff in the figure of regret against the radius. Why is it the same for
-# every seed?
+# (Action 0 rests, and `plan` returns an action for each stage and rung.) Compare it with the cliff
+# in the figure of regret against the radius. Why is it the same for every seed?
 
 # %% [markdown] tags=["solution"]
 # Before any data, $\theta = 0$ and $\mathcal{H} = I$, and every climbing feature has norm 1. So

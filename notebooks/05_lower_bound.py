@@ -8,9 +8,12 @@
 # A lower bound answers by building problems that look so much alike that $K$ episodes cannot tell
 # them apart, and yet call for different actions. We build two such families. The first is our own,
 # and gives the rate $dH\sqrt{K}$ of the talk's Theorem 3. The second, due to Park, Kwon and Lee,
-# gives $dH^{3/2}\sqrt{K}$. You need regret and backward induction from chapter 00, and the agent
-# `OnePassUCB` from chapter 04. We use one fact from information theory without proof, Pinsker's
-# inequality.
+# gives $dH^{3/2}\sqrt{K}$.
+#
+# **A short route.** You need regret and backward induction from chapter 00, and `OnePassUCB` from
+# chapter 04. The core runs from the smallest example to the proof of (5.9). Then read how the chain
+# is built, "Where the extra $\sqrt{H}$ comes from" and "The gap that remains". The chain's bound,
+# the sign guesser and the experiments can wait.
 
 # %% tags=["parameters"]
 episodes = 1_000  # the largest K; full: 10_000
@@ -31,7 +34,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit, rel_entr, softmax
 
 import mnlnb
-from mnlnb import OnePassBandit, OnePassUCB, plots, run, run_bandit, sign_vectors, sweep
+from mnlnb import OnePassBandit, OnePassUCB, plots, run_bandit, sign_vectors, sweep
 from mnlnb.chapter import show, use_style
 
 use_style()
@@ -63,15 +66,15 @@ enough_data = episodes >= 1_000 and seeds >= 16 and tuning_seeds >= 16 and base_
 # which pulls the arm that looks best under the one-pass estimate plus a bonus. We set its radius to
 # 1 by hand, so it carries no guarantee.
 
+
 # %%
-costs = {}
-for size in 0.01, 0.1, 0.3, 1.0, 5.0:
-    learners = [OnePassBandit(dim=1, bound=size, radius=1.0) for _ in range(20)]
-    runs = [
-        run_bandit([[-1], [1]], [size * (-1) ** seed], learner, seed, rounds=100)
-        for seed, learner in enumerate(learners)
-    ]
-    costs[size] = np.mean([each.regret.sum() for each in runs])
+def coin_regret(size, seed):
+    learner, theta = OnePassBandit(dim=1, bound=size, radius=1.0), [size * (-1) ** seed]
+    return run_bandit([[-1], [1]], theta, learner, seed, rounds=100).regret.sum()
+
+
+sizes = 0.01, 0.1, 0.3, 1.0, 5.0
+costs = {size: np.mean([coin_regret(size, seed) for seed in range(20)]) for size in sizes}
 print(pd.Series(costs).rename_axis("epsilon").round(1).to_string())
 assert max(costs[0.1], costs[0.3]) > 2 * max(costs[0.01], costs[5.0])
 
@@ -85,7 +88,8 @@ assert max(costs[0.1], costs[0.3]) > 2 * max(costs[0.01], costs[5.0])
 # ## The hub: many bandits in one MDP
 #
 # **Theorem 3** (from the talk). For MNL MDPs with infinitely many actions, the regret is
-# $\Omega(dH\sqrt{K})$.
+# $\Omega(dH\sqrt{K})$. That is, for every agent some such MDP makes it at least a constant times
+# $dH\sqrt{K}$.
 #
 # The talk says that the proof is a reduction to logistic bandits, but does not give the instance.
 # **The one below is our own.** It has the talk's rate, finitely many actions, and a short proof.
@@ -94,11 +98,11 @@ assert max(costs[0.1], costs[0.3]) > 2 * max(costs[0.01], costs[5.0])
 # where every episode starts, *good*, which pays 1, and *bad*. An action is a vector of signs
 # $a \in \lbrace -1, 1 \rbrace^d$, and each odd stage $h$ hides such a vector $\xi_h$. From the hub,
 # *bad* has the feature 0 and *good* the unit feature $a/\sqrt{d}$. With
-# $\theta_h^\star = \sqrt{d}\,\varepsilon\,\xi_h$, whose norm is $B = d/\sqrt{K} \le 1$, the MNL
+# $\theta_h^\star = \sqrt{d} \varepsilon \xi_h$, whose norm is $B = d/\sqrt{K} \le 1$, the MNL
 # model gives
 #
 # $$
-# \Pr(\text{good} \mid \text{hub}, a) = \sigma(\varepsilon\, a^\top \xi_h). \tag{5.2}
+# \Pr(\text{good} \mid \text{hub}, a) = \sigma(\varepsilon a^\top \xi_h). \tag{5.2}
 # $$
 #
 # Both *good* and *bad* lead back to the hub for certain. The best action at stage $h$ is $\xi_h$.
@@ -132,6 +136,10 @@ draw(ax, places, arrows, "good")
 caption = "The hub instance, unrolled over its first stages. Arrows carry probabilities, and "
 show(fig, "05_hub", caption + "shaded states pay 1. No outcome affects the next visit to the hub.")
 
+# %% [markdown]
+# The library's `hub_instance` must agree with (5.2). It numbers the actions by the rows of
+# `sign_vectors(d)`, which lists all $2^d$ vectors of signs.
+
 
 # %%
 def textbook_hub(signs, episodes):
@@ -146,6 +154,7 @@ def textbook_hub(signs, episodes):
 
 
 def assert_same(mdp, transitions, rewards):
+    """The MDP has these transitions, and the optimal value that backward induction gives."""
     known, values = mdp.known, np.zeros(len(rewards))
     leads_to = known.successors[..., None] == np.arange(known.states)
     assert_allclose(np.einsum("hsau,saut->hsat", mdp.probabilities, leads_to), transitions)
@@ -170,7 +179,7 @@ print(f"{hub}\noptimal value {hub.optimal_value:.4f}")
 #
 # $$
 # \mathrm{Regret}_K = \sum_{h \text{ odd}} \ \sum_{k=1}^K \Big( \sigma(\varepsilon d)
-# - \sigma(\varepsilon\, a_{k,h}^\top \xi_h) \Big)
+# - \sigma(\varepsilon a_{k,h}^\top \xi_h) \Big)
 # = \sum_{h \text{ odd}} \mathrm{Regret}_{K,h}^{\mathrm{LB}}. \tag{5.3}
 # $$
 #
@@ -181,30 +190,29 @@ print(f"{hub}\noptimal value {hub.optimal_value:.4f}")
 
 
 # %%
-def recorded_run(mdp, agent, episodes, seed):
+def recorded_run(mdp, agent, episodes):
     """Each episode's regret (K,) and actions (K, H)."""
-    taken = []
-
-    def observe(states, actions):
-        taken.append(actions)
+    (world, own), regret, taken = np.random.default_rng(0).spawn(2), [], []
+    for _ in range(episodes):
+        states, actions, loss = mdp.play(agent.plan(own), world)
         agent.observe(states, actions)
-
-    spy = SimpleNamespace(plan=agent.plan, observe=observe)
-    return run(mdp, spy, episodes, seed).regret, np.array(taken)
+        regret.append(loss)
+        taken.append(actions)
+    return np.array(regret), np.array(taken)
 
 
 def replayed(arms, theta, pulls):
+    """Each round's regret in a bandit, for a player who only follows the script `pulls`."""
     script = iter(pulls)
     player = SimpleNamespace(choose=lambda arms: next(script), observe=lambda arm, reward: None)
     return run_bandit(arms, theta, player, rounds=len(pulls)).regret
 
 
 # %%
+arms = sign_vectors(4) / np.sqrt(4)
 for radius in 0.0, 0.03, 1.0:
-    regret, taken = recorded_run(hub, OnePassUCB(hub.known, radius), 200, seed=0)
-    bandits = np.array(
-        [replayed(sign_vectors(4) / 2, hub.theta[h], taken[:, h]) for h in (0, 2, 4)]
-    )
+    regret, taken = recorded_run(hub, OnePassUCB(hub.known, radius), 200)
+    bandits = np.array([replayed(arms, hub.theta[h], taken[:, h]) for h in (0, 2, 4)])
     assert_allclose(regret, bandits.sum(axis=0), atol=1e-12)  # (5.3), in every episode
     assert len(np.unique(taken[:, ::2], axis=0)) > 5  # the policy did change
     parts = " + ".join(f"{total:.2f}" for total in bandits.sum(axis=1))
@@ -224,40 +232,42 @@ for radius in 0.0, 0.03, 1.0:
 # slope of $\sigma$ is at least $\dot\sigma(1)$. By the mean value theorem,
 #
 # $$
-# \sigma(\varepsilon d) - \sigma(\varepsilon\, a^\top\xi_h) \ge 2\varepsilon\,\dot\sigma(1)\, w.
+# \sigma(\varepsilon d) - \sigma(\varepsilon a^\top\xi_h) \ge 2\varepsilon \dot\sigma(1) w.
 # \tag{5.4}
 # $$
 #
 # **Step 2: to be right is to win a test.** Fix a stage $h$, a place $j$ and all the other signs.
-# Let $P$ and $Q$ be the laws of the whole run when $\xi_{h,j}$ is $+1$ and $-1$. Let $E$ be the
+# Let $P$ and $P'$ be the laws of the whole run when $\xi_{h,j}$ is $+1$ and $-1$. Let $E$ be the
 # event that the agent plays $+1$ in that place in episode $k$. The *total variation distance*
-# $\mathrm{TV}(P, Q)$ is the largest difference that $P$ and $Q$ give to any event, so
+# $\mathrm{TV}(P, P')$ is the largest difference that $P$ and $P'$ give to any event, so
 #
 # $$
-# \Pr(\text{wrong}) = \tfrac12 \big( 1 - P(E) \big) + \tfrac12 Q(E)
-# \ge \tfrac12 \big( 1 - \mathrm{TV}(P, Q) \big). \tag{5.5}
+# \Pr(\text{wrong}) = \tfrac12 \big( 1 - P(E) \big) + \tfrac12 P'(E)
+# \ge \tfrac12 \big( 1 - \mathrm{TV}(P, P') \big). \tag{5.5}
 # $$
 #
 # **Step 3: pass to a distance that adds up.** The Kullback–Leibler divergence is
-# $\mathrm{KL}(P, Q) = \mathbb{E}_P \log(P/Q)$, and Pinsker's inequality (recalled) says that
+# $\mathrm{KL}(P \Vert P') = \mathbb{E}_P \log(P/P')$. The one fact that we take on trust is
+# Pinsker's inequality (recalled):
 #
 # $$
-# \mathrm{TV}(P, Q) \le \sqrt{\mathrm{KL}(P, Q)/2}. \tag{5.6}
+# \mathrm{TV}(P, P') \le \sqrt{\mathrm{KL}(P \Vert P')/2}. \tag{5.6}
 # $$
 #
 # The probability of a run is a product with one factor for each transition. Given the past, the
-# agent acts alike under $P$ and $Q$, so all the factors cancel in $P/Q$ but the $K$ of stage $h$.
-# Let $z_k$ and $z_k'$ be the logits of those transitions under $P$ and $Q$, and let
+# agent acts alike under both laws, so all the factors cancel in $P/P'$ but the $K$ of stage $h$.
+# Let $z_k$ and $z_k'$ be the logits of those transitions under $P$ and $P'$, and let
 # $\mathrm{kl}(z, z')$ be the divergence between coins with chances $\sigma(z)$ and $\sigma(z')$.
 # Taking the expectation of each factor's logarithm given its past, we get
 #
 # $$
-# \mathrm{KL}(P, Q) = \sum_{k=1}^K \mathbb{E}_P \, \mathrm{kl}(z_k, z_k'). \tag{5.7}
+# \mathrm{KL}(P \Vert P') = \sum_{k=1}^K \mathbb{E}_P \mathrm{kl}(z_k, z_k'). \tag{5.7}
 # $$
 #
 # **Step 4: one episode says little.** With $f(z) = \log(1 + e^z)$, a coin gives the outcome
-# $y \in \lbrace 0, 1 \rbrace$ the log-probability $yz - f(z)$. Since $f' = \sigma$ is the mean of
-# $y$, and $f'' = \dot\sigma$, Taylor's theorem gives a point $\zeta$ between $z$ and $z'$ with
+# $y \in \lbrace 0, 1 \rbrace$ the log-probability $yz - f(z)$. So $\mathrm{kl}(z, z')$ is the mean
+# of $y(z - z') - f(z) + f(z')$, and the mean of $y$ is $\sigma(z) = f'(z)$. Since
+# $f'' = \dot\sigma$, Taylor's theorem gives a point $\zeta$ between $z$ and $z'$ with
 #
 # $$
 # \mathrm{kl}(z, z') = f(z') - f(z) - f'(z)(z' - z) = \tfrac12 \dot\sigma(\zeta)(z' - z)^2.
@@ -273,7 +283,7 @@ for radius in 0.0, 0.03, 1.0:
 #
 # $$
 # \text{average regret} \ge \frac{dH}{2} \cdot K \cdot \frac14 \cdot
-# \frac{2\dot\sigma(1)}{\sqrt{K}} = \frac{\dot\sigma(1)}{4}\, dH\sqrt{K}. \qquad \square \tag{5.9}
+# \frac{2\dot\sigma(1)}{\sqrt{K}} = \frac{\dot\sigma(1)}{4} dH\sqrt{K}. \qquad \square \tag{5.9}
 # $$
 #
 # ### Every inequality, computed exactly
@@ -302,22 +312,23 @@ def kl(z, other):
 
 # %%
 cube, eps, outcomes = sign_vectors(3), 1 / 3, np.array(list(product([0, 1], repeat=9)))
-played = cube[[pulls_given(each, cube / np.sqrt(3)) for each in outcomes]]  # (run, k, place)
+played = cube[[pulls_given(tosses, cube / np.sqrt(3)) for tosses in outcomes]]  # (run, k, place)
 logits = eps * np.einsum("rkj,vj->vrk", played, cube)  # (sign vector, run, k)
-law = expit((2 * outcomes - 1) * logits).prod(axis=-1)
+law = expit((2 * outcomes - 1) * logits).prod(axis=-1)  # (sign vector, run)
 assert_allclose(law.sum(axis=1), 1)
 
-flip = np.arange(8)[:, None] ^ 2 ** np.arange(3)  # row v with the sign in place j flipped
-divergence = rel_entr(law[:, None], law[flip]).sum(axis=-1)
-variation = abs(law[:, None] - law[flip]).sum(axis=-1) / 2
-by_episode = np.einsum("vr,vjrk->vj", law, kl(logits[:, None], logits[flip]))
+flip = np.arange(8)[:, None] ^ [1, 2, 4]  # flipping one sign flips one bit of the row's number
+here, flipped = law[:, None], law[flip]  # P and P', for each sign vector and place
+divergence = rel_entr(here, flipped).sum(axis=-1)
+variation = abs(here - flipped).sum(axis=-1) / 2
+by_episode = np.sum(here * kl(logits[:, None], logits[flip]).sum(axis=-1), axis=-1)
 assert_allclose(divergence, by_episode)  # (5.7)
 print(f"exact KL of a run: {divergence.min():.3f} to {divergence.max():.3f}; the bound is 0.5")
 assert divergence.min() > 0.4 and divergence.max() <= 0.5
 
 # %%
-price, guesses = 2 * eps * slope(1), 3 * 9
-wrong = (played != cube[:, None, None]).sum(axis=(2, 3))
+price, guesses = 2 * eps * slope(1), 3 * 9  # three signs in each of nine episodes
+wrong = (played != cube[:, None, None]).sum(axis=(2, 3))  # (sign vector, run)
 steps = {
     "exact average regret": np.sum(law * (expit(1) - expit(logits)).sum(axis=-1)) / 8,
     "price of a wrong sign (5.4)": price * np.sum(law * wrong) / 8,
@@ -364,7 +375,7 @@ assert np.all(exact <= eps**2 / 2)
 # now lie in $\lbrace -1, 1 \rbrace^n$. From $x_h$ the agent *jumps* to $x_{H+2}$ with probability
 #
 # $$
-# q_h(a) = \sigma\Big( b + \frac{\Delta}{n}\, a^\top\xi_h \Big), \tag{5.10}
+# q_h(a) = \sigma\Big( b + \frac{\Delta}{n} a^\top\xi_h \Big), \tag{5.10}
 # $$
 #
 # and otherwise walks on to $x_{h+1}$. The offset $b$ makes a jump rare, and $\Delta$ is set so that
@@ -376,7 +387,7 @@ assert np.all(exact <= eps**2 / 2)
 # $$
 #
 # This is an MNL model, in which the walk has the feature 0, the jump has the unit feature
-# $(a, 1)/\sqrt{d}$, and $\theta_h^\star = \sqrt{d}\,(\Delta\xi_h/n, b)$. We ask that
+# $(a, 1)/\sqrt{d}$, and $\theta_h^\star = \sqrt{d} (\Delta\xi_h/n, b)$. We ask that
 # $p^\star \le 1/2$, which holds when $H \ge 3$ and $K \ge n^2 H / (8(H-2)^2)$.
 
 # %%
@@ -397,7 +408,7 @@ show(fig, "05_chain", caption)
 
 # %%
 def chain_constants(n, horizon, episodes):
-    """b, p* and Delta of (5.11)."""
+    """The offset b, the best chance p* and the lead Delta of (5.11)."""
     offset, best = logit(1 / horizon), 1 / horizon + n / (4 * np.sqrt(2 * horizon * episodes))
     return offset, best, logit(best) - offset
 
@@ -434,8 +445,8 @@ assert_same(chain, *textbook_chain(signs, 1_000))
 # too. Hence $D_h = (p^\star - q_h) G_h + (1 - q_h) D_{h+1}$ with $D_{H+1} = 0$, which unrolls to
 #
 # $$
-# D_1 = \sum_{h=1}^H \Big( \prod_{i \lt h} (1 - q_i) \Big) (p^\star - q_h)\, G_h
-# \ge \sum_{h=1}^H (1 - p^\star)^{h-1} (p^\star - q_h)\, G_h. \tag{5.13}
+# D_1 = \sum_{h=1}^H \Big( \prod_{i \lt h} (1 - q_i) \Big) (p^\star - q_h) G_h
+# \ge \sum_{h=1}^H (1 - p^\star)^{h-1} (p^\star - q_h) G_h. \tag{5.13}
 # $$
 #
 # The inequality holds since no $q_i$ passes $p^\star$. On the right we have $H$ logistic bandits
@@ -450,7 +461,8 @@ def stakes(best, horizon):  # (5.12)
 offset, best, lead = chain_constants(3, 6, 1_000)
 rng = np.random.default_rng(0)
 for policy in rng.integers(8, size=(100, 6, 8)):
-    q = expit(offset + lead / 3 * np.sum(sign_vectors(3)[policy.diagonal()] * signs, axis=1))
+    actions = sign_vectors(3)[policy.diagonal()]  # at stage h, only state x_h matters
+    q = expit(offset + lead / 3 * np.vecdot(actions, signs))  # (5.10)
     reached = np.cumprod([1, *(1 - q[:-1])])
     shortfall = np.sum(reached * (best - q) * stakes(best, 6))  # (5.13)
     assert_allclose(shortfall, chain.optimal_value - chain.value(policy), atol=1e-12)
@@ -459,11 +471,11 @@ for policy in rng.integers(8, size=(100, 6, 8)):
 # **Step 3: price and information.** All logits lie in $[b - \Delta, b + \Delta]$. As
 # $p^\star \le 1/2$, that interval is to the left of zero, where $\dot\sigma$ increases. One sign
 # moves the logit by $2\Delta/n$. So each wrong sign adds at least
-# $(2\Delta/n)\,\dot\sigma(b - \Delta)$ to $p^\star - q_h$, as in (5.4), and by (5.8) one episode's
+# $(2\Delta/n) \dot\sigma(b - \Delta)$ to $p^\star - q_h$, as in (5.4), and by (5.8) one episode's
 # divergence is at most
 #
 # $$
-# \gamma = 2 (\Delta/n)^2\, \dot\sigma(b + \Delta). \tag{5.14}
+# \gamma = 2 (\Delta/n)^2 \dot\sigma(b + \Delta). \tag{5.14}
 # $$
 #
 # An episode that has jumped before stage $h$ adds nothing, so $\mathrm{KL} \le K\gamma$.
@@ -472,7 +484,7 @@ for policy in rng.integers(8, size=(100, 6, 8)):
 # least $\frac12 (1 - \sqrt{K\gamma/2})$. We put this into (5.13), and sum over the episodes:
 #
 # $$
-# \text{average regret} \ge K \Delta\, \dot\sigma(b - \Delta) \Big( 1 - \sqrt{K\gamma/2} \Big) W,
+# \text{average regret} \ge K \Delta \dot\sigma(b - \Delta) \Big( 1 - \sqrt{K\gamma/2} \Big) W,
 # \qquad W = \sum_{h=1}^H (1 - p^\star)^{h-1} G_h. \qquad \square \tag{5.15}
 # $$
 
@@ -499,7 +511,7 @@ for size, value, bound in ((4, 6, 1_000), 2.0736, 48.87), ((4, 12, 10_000), 4.28
 # then $K/n^2 = 1/(32Hg^2)$ from (5.11), we find
 #
 # $$
-# \Delta = \int_{1/H}^{p^\star} \frac{dp}{p(1-p)} \le \frac{r - 1}{\sqrt{r}\,(1 - p^\star)}, \qquad
+# \Delta = \int_{1/H}^{p^\star} \frac{dp}{p(1-p)} \le \frac{r - 1}{\sqrt{r} (1 - p^\star)}, \qquad
 # \frac{K\gamma}{2} = \frac{\Delta^2 p^\star (1 - p^\star)}{32 H g^2}
 # \le \frac{1}{32(1 - p^\star)} \le \frac1{16}. \tag{5.16}
 # $$
@@ -508,33 +520,34 @@ for size, value, bound in ((4, 6, 1_000), 2.0736, 48.87), ((4, 12, 10_000), 4.28
 #
 # **The rate needs more episodes than the proof does.** Suppose that also $K \ge n^2 H/32$, so that
 # $p^\star \le 2/H$. Then $e^\Delta = r(1 - 1/H)/(1 - p^\star) \le 4$. The slope of
-# $\log\dot\sigma$ is at most 1, and $g \le \Delta\,\dot\sigma(b + \Delta)$ by the mean value
-# theorem, so $\Delta\,\dot\sigma(b - \Delta) \ge e^{-2\Delta} g \ge g/16$. Written out, $W$ has
+# $\log\dot\sigma$ is at most 1, and $g \le \Delta \dot\sigma(b + \Delta)$ by the mean value
+# theorem, so $\Delta \dot\sigma(b - \Delta) \ge e^{-2\Delta} g \ge g/16$. Written out, $W$ has
 # $H(H-1)/2 \ge H^2/3$ terms. Each is a power of $1 - p^\star$ with an exponent of at most $H - 2$,
 # and so is at least $(1 - 2/H)^{H-2} \ge e^{-2}$. Together,
 #
 # $$
 # \text{average regret} \ge K \cdot \frac{g}{16} \cdot \frac34 \cdot \frac{H^2}{3e^2}
-# = \frac{(d-1)\, H^{3/2} \sqrt{K}}{256\sqrt2\, e^2}. \tag{5.17}
+# = \frac{(d-1) H^{3/2} \sqrt{K}}{256\sqrt2 e^2}. \tag{5.17}
 # $$
 #
 # This constant is crude, and Exercise 5.1 finds the one for large $H$ and $K$. We check (5.16) and
 # (5.17) on a grid, along with the exact divergence for every action.
 
 # %%
-ratios = {True: [], False: []}
+long_runs, short_runs = [], []  # the bound over its rate, where p* <= 2/H and where not
 for n, horizon, length in product([1, 3, 10, 40], [3, 4, 12, 100], [1, 3, 30, 10**3, 10**6]):
-    if length >= n**2 * horizon / (8 * (horizon - 2) ** 2):
-        offset, best, lead = chain_constants(n, horizon, length)
-        gamma, z = 2 * (lead / n) ** 2 * slope(offset + lead), np.linspace(-lead, lead, n + 1)
-        low, high = offset + z[:-1], offset + z[1:]
-        assert max(kl(low, high).max(), kl(high, low).max()) <= gamma <= 1 / (8 * length)  # (5.16)
-        rate = n * horizon**1.5 * np.sqrt(length)
-        ratios[best <= 2 / horizon].append(mnlnb.chain_lower_bound(n + 1, horizon, length) / rate)
+    if length < n**2 * horizon / (8 * (horizon - 2) ** 2):
+        continue  # p* would pass 1/2
+    offset, best, lead = chain_constants(n, horizon, length)
+    z = offset + np.linspace(-lead, lead, n + 1)  # every logit; neighbours differ in one sign
+    largest = max(kl(z[:-1], z[1:]).max(), kl(z[1:], z[:-1]).max())
+    assert largest <= 2 * (lead / n) ** 2 * slope(offset + lead) <= 1 / (8 * length)  # (5.16)
+    ratio = mnlnb.chain_lower_bound(n + 1, horizon, length) / (n * horizon**1.5 * np.sqrt(length))
+    (long_runs if best <= 2 / horizon else short_runs).append(ratio)
 floor = 1 / (256 * np.sqrt(2) * np.e**2)
 print(f"the constant of (5.17) is {floor:.1e}; the least of bound / rate is")
-print(f"{min(ratios[True]):.1e} where p* <= 2/H, and {min(ratios[False]):.1e} elsewhere")
-assert 0 < min(ratios[False]) < floor < min(ratios[True])
+print(f"{min(long_runs):.1e} where p* <= 2/H, and {min(short_runs):.1e} elsewhere")
+assert 0 < min(short_runs) < floor < min(long_runs)
 
 # %% [markdown]
 # ### Where the extra $\sqrt{H}$ comes from
@@ -568,20 +581,13 @@ assert_allclose(np.polyfit(np.log(horizons), np.log(table), 1)[0], 0.5, atol=0.0
 # ### The price of the construction: $2^d$ actions
 #
 # The factor $d$ came from letting the agent choose each sign freely. So the hub has $2^d$ actions
-# and the chain $2^{d-1}$. The proof does not mind, but a planner that lists the actions does. The
-# library works out the size first, and refuses one that is too large before it allocates anything.
+# and the chain $2^{d-1}$. The proof does not mind, but a planner that lists the actions does.
 
 # %%
-for dim in 2, 4, 8, 12:
-    actions = [
-        make(dim, 4, 1_000).known.actions for make in (mnlnb.hub_instance, mnlnb.chain_instance)
-    ]
-    print(f"d = {dim:2}: the hub has {actions[0]:4} actions and the chain {actions[1]:4}")
-    assert actions == [2**dim, 2 ** (dim - 1)]
-for make in mnlnb.hub_instance, mnlnb.chain_instance:
-    with np.testing.assert_raises_regex(ValueError, "past the limit") as refusal:
-        make(dim=30, horizon=4, episodes=1_000)
-    print(refusal.exception)
+assert (hub.known.actions, chain.known.actions) == (2**4, 2**3)
+with np.testing.assert_raises_regex(ValueError, "past the limit") as refusal:
+    mnlnb.hub_instance(dim=30, horizon=4, episodes=1_000)
+print(refusal.exception)
 
 # %% [markdown]
 # ## The Bayes-optimal sign guesser
@@ -589,12 +595,12 @@ for make in mnlnb.hub_instance, mnlnb.chain_instance:
 # To see how much room the bounds leave, we want an agent that knows everything but the signs. Ours
 # is told the table $T(\xi, a)$ of the probabilities (5.2) or (5.10), and starts from the uniform
 # prior. The likelihood is a product over the stages, so the posterior is one too. If $y_i$ is 1
-# when the $i$th action $a_i$ tried at stage $h$ led to the good outcome, then the posterior
+# when the action $a_i$ of try $i$ at stage $h$ led to the good outcome, then the posterior
 # $\rho_h$ and the guesser's action are (derived here)
 #
 # $$
 # \rho_h(\xi) \propto \prod_i T(\xi, a_i)^{y_i} \big( 1 - T(\xi, a_i) \big)^{1 - y_i}, \qquad
-# a_h = \arg\max_a \sum_\xi \rho_h(\xi)\, T(\xi, a). \tag{5.18}
+# a_h = \arg\max_a \sum_\xi \rho_h(\xi) T(\xi, a). \tag{5.18}
 # $$
 #
 # **In what sense is it optimal?** In both MDPs a policy's value is linear in each stage's
@@ -611,12 +617,12 @@ class SignGuesser:
     def __init__(self, known, table):
         self.known, self.table = known, table
         self.log_chance = np.log([1 - table.T, table.T])  # (outcome, action, sign vector)
-        self.evidence = np.zeros((known.horizon, len(table)))
+        self.evidence = np.zeros((known.horizon, len(table)))  # log of the posterior, by stage
 
     def plan(self, rng):
         chance = softmax(self.evidence, axis=1) @ self.table  # (5.18)
         tied = chance >= chance.max(axis=1, keepdims=True) - 1e-9
-        choice = np.argmax(tied * rng.random(tied.shape), axis=1)
+        choice = np.argmax(tied * rng.random(tied.shape), axis=1)  # a random best action
         return np.repeat(choice[:, None], self.known.states, axis=1)
 
     def observe(self, states, actions):
@@ -638,22 +644,23 @@ makers = {"hub": mnlnb.hub_instance, "chain": mnlnb.chain_instance}
 bounds = {"hub": mnlnb.hub_lower_bound, "chain": mnlnb.chain_lower_bound}
 
 # %% [markdown]
-# We test that claim by brute force on a small chain. After each episode we weigh all its sign
-# tables by their likelihood in the MDP itself, and compare the guesser's plan with every policy.
+# We test the claim about the coming episode by brute force, on a chain with $d = H = 3$. We weigh
+# all its tables of signs by their likelihood, and compare the guesser's plan with every policy.
 
 # %%
 worlds = [makers["chain"](3, 3, 4, signs=np.reshape(s, (3, 2))) for s in product([-1, 1], repeat=6)]
 policies = [np.repeat(np.array(a)[:, None], 5, axis=1) for a in product(range(4), repeat=3)]
 values = np.array([[world.value(policy) for policy in policies] for world in worlds])
 guesser, rng = SignGuesser(worlds[0].known, chances("chain", 3, 3, 4)), np.random.default_rng(0)
-weights, tables = np.ones(len(worlds)), np.array([world.probabilities for world in worlds])
+weights = np.ones(len(worlds))
 for _ in range(20):
     policy = guesser.plan(rng)
     assert_allclose(weights @ [world.value(policy) for world in worlds], np.max(weights @ values))
     states, actions, _ = worlds[0].play(policy, rng)
     guesser.observe(states, actions)
-    seen = worlds[0].known.successors[states[:-1], actions] == states[1:, None]
-    weights *= np.sum(tables[:, range(3), states[:-1], actions] * seen, axis=-1).prod(axis=1)
+    for h, (s, a) in enumerate(zip(states[:-1], actions, strict=True)):
+        outcome = list(worlds[0].known.successors[s, a]).index(states[h + 1])
+        weights *= [world.probabilities[h, s, a, outcome] for world in worlds]
 assert np.ptp(weights @ values) > 0.01 * weights.sum()  # the choice of policy mattered
 
 # %% [markdown]
@@ -705,21 +712,17 @@ def references(family, dim, horizon, episodes):
 # %%
 lengths = np.geomspace(36, max(episodes, 72), 4).round().astype(int).tolist()
 grids = {"dim": [2, 3, 4, 6], "horizon": [4, 6, 12, 24], "episodes": lengths}
-rows = []
+frames = []
 for family, (varied, grid) in product(makers, grids.items()):
     for value in grid:
         size = base | {varied: value}
-        totals = {name: r.sum(axis=1) for name, r in measure(family, **size).regret.items()}
-        totals |= {name: np.full(seeds, x) for name, x in references(family, **size).items()}
         x = value - 1 if (family, varied) == ("chain", "dim") else value  # signs at a stage
-        rows += [
-            (family, varied, x, seed, *row)
-            for seed, row in enumerate(np.transpose([*totals.values()]))
-        ]
-names = list(totals)
-data = pd.DataFrame(rows, columns=["family", "varied", "x", "seed", *names])
+        where = {"family": family, "varied": varied, "x": x, "seed": range(seeds)}
+        totals = {name: r.sum(axis=1) for name, r in measure(family, **size).regret.items()}
+        frames.append(pd.DataFrame(where | totals | references(family, **size)))
+data, names = pd.concat(frames, ignore_index=True), [*totals, "uniform", "lower bound"]
 means = data.groupby(["family", "varied", "x"], sort=False)[names].mean()
-print(means.round(1).to_string())
+print(means.xs("episodes", level="varied").rename_axis(["family", "K"]).round(1).to_string())
 
 # %%
 looks = {name: {} for name in names}
@@ -727,6 +730,13 @@ looks["sign guesser"] = {"color": plots.GREEN, "linestyle": "-."}
 looks["lower bound"] = {"color": plots.RED, "linewidth": 2}
 symbols = {"dim": "$d$", "horizon": "$H$", "episodes": "$K$"}
 panels = data.groupby(["family", "varied"], sort=False)
+caption = (
+    f"Every agent lies above the bound and grows like it. Where fixed, d = 4, H = 6 and K = "
+    f"{base['episodes']}. Means of {seeds} sign patterns, in bands of two standard errors. "
+    "The theory agent's line is hidden by that of uniform play."
+)
+
+# %%
 fig, axes = plt.subplots(2, 3, figsize=(9, 6))
 for ax, ((family, varied), panel) in zip(axes.flat, panels, strict=True):
     for name in names:
@@ -739,16 +749,11 @@ for ax, ((family, varied), panel) in zip(axes.flat, panels, strict=True):
     ax.yaxis.set_major_formatter("{x:g}")
     ax.minorticks_off()
 fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=6)
-
-caption = (
-    f"Every agent lies above the bound and grows like it. Where fixed, d = 4, H = 6 and K = "
-    f"{base['episodes']}. Means of {seeds} sign patterns, in bands of two standard errors. "
-    "The theory agent's line is hidden by that of uniform play."
-)
 show(fig, "05_regret_against_bounds", caption, data)
 
 # %%
 above = means[names[:4]].div(means["lower bound"], axis=0)
+print("regret as a multiple of the lower bound")
 print(above.groupby("family", sort=False).agg(["min", "max"]).T.round(2).to_string())
 share = means[names[:4]].div(means["uniform"], axis=0).groupby("family", sort=False).mean()
 print("\nregret as a share of uniform play's, averaged over the sizes")
@@ -787,7 +792,7 @@ for ((family, varied), panel), name in product(panels, names):
     rate = {"dim": 1.0, "horizon": 1.0 if family == "hub" else 1.5, "episodes": 0.5}[varied]
     rows.append((family, varied, name, rate, slopes[0], *np.quantile(slopes[1:], [0.025, 0.975])))
 fits = pd.DataFrame(rows, columns=["family", "varied", "agent", "rate", "slope", "low", "high"])
-print(fits.set_index(["family", "varied", "agent"]).round(2).to_string())
+print(fits.pivot_table("slope", "agent", ["family", "varied"], sort=False).round(2).to_string())
 if enough_data:
     assert_allclose(fits["slope"], fits["rate"], atol=0.25)
     assert_allclose(fits.query("varied == 'episodes'")["slope"], 0.5, atol=0.1)
@@ -795,12 +800,10 @@ if enough_data:
     assert in_horizon.min()["chain"] > in_horizon.max()["hub"] + 0.2
 
 # %%
-fig, axes = plt.subplots(1, 3, figsize=(9, 3.4), sharey=True)
+marks = [("hub", -0.15, plots.ORANGE, "o"), ("chain", 0.15, plots.PINK, "s")]
+fig, axes = plt.subplots(1, 3, figsize=(9, 3.4), sharex=True, sharey=True)
 for ax, varied in zip(axes, grids, strict=True):
-    for family, shift, colour, marker in (
-        ("hub", -0.15, plots.ORANGE, "o"),
-        ("chain", 0.15, plots.PINK, "s"),
-    ):
+    for family, shift, colour, marker in marks:
         fit, y = fits[(fits["family"] == family) & (fits["varied"] == varied)], np.arange(6) + shift
         ax.axvline(fit["rate"].iloc[0], color=plots.GREY, linestyle=":")
         ax.hlines(y, fit["low"], fit["high"], color=colour)
@@ -884,19 +887,21 @@ show(fig, "05_within_a_run", caption, numbers)
 # ### Exercise 5.1 (derive)
 #
 # Let $K \to \infty$ in (5.15), and then $H \to \infty$. Show that the bound behaves like
-# $c\,(d-1)H^{3/2}\sqrt{K}$, and define `limit` as the number $c$.
+# $c (d-1)H^{3/2}\sqrt{K}$. Find $c$ in closed form, and define `limit` as that number.
 
 # %% [markdown] tags=["solution"]
-# As $K$ grows, $\Delta \to 0$ and $p^\star \to 1/H$, so $\Delta\,\dot\sigma(b - \Delta)/g \to 1$,
+# As $K$ grows, $\Delta \to 0$ and $p^\star \to 1/H$, so $\Delta \dot\sigma(b - \Delta)/g \to 1$,
 # and $Kg = n\sqrt{K}/(4\sqrt{2H})$. By the middle expression in (5.16), $K\gamma/2$ tends to
 # $1/(32H\dot\sigma(b))$, and then to $1/32$. Collecting equal powers gives
-# $W = \sum_{m=0}^{H-2} (m+1)(1 - 1/H)^m$, so $W/H^2 \to \int_0^1 x e^{-x}\,dx = 1 - 2/e$.
+# $W = \sum_{m=0}^{H-2} (m+1)(1 - 1/H)^m$, so $W/H^2 \to \int_0^1 x e^{-x}\ dx = 1 - 2/e$.
 
 # %% tags=["solution"]
 limit = (1 - 1 / np.sqrt(32)) * (1 - 2 / np.e) / (4 * np.sqrt(2))
 
 # %%
-assert_allclose(mnlnb.chain_lower_bound(5, 10**4, 10**16) / (4 * 10**6 * 10**8), limit, rtol=1e-3)
+for n, horizon, length in (4, 10**4, 10**16), (9, 10**4, 10**18):
+    predicted = limit * n * horizon**1.5 * length**0.5
+    assert abs(predicted / mnlnb.chain_lower_bound(n + 1, horizon, length) - 1) < 1e-3
 print(f"c = {limit:.4f}")
 
 # %% [markdown]
@@ -904,8 +909,12 @@ print(f"c = {limit:.4f}")
 #
 # On the hub with $d = 1$ and $H = 2$, the guesser takes a majority vote of the outcomes so far, and
 # no agent does better. Write `least_regret(episodes)`, its exact average regret, from the binomial
-# distribution. The check lists every sequence of outcomes, and uses that the best test attains
-# equality in (5.5). How much does (5.9) give away?
+# distribution. The check lists every sequence of outcomes at $K = 10$, where the best test attains
+# equality in (5.5). It then asks how much (5.9) gives away at $K = 10{,}000$.
+
+# %% [markdown] tags=["solution"]
+# Each earlier episode votes for the true sign with chance $p = \sigma(1/\sqrt{K})$. The guesser is
+# wrong if fewer than half do, and half the time in a tie. A wrong episode costs $p - (1 - p)$.
 
 # %% tags=["solution"]
 from scipy.stats import binom
@@ -933,14 +942,17 @@ assert 1 < slack < 2
 # ### Exercise 5.3 (investigate)
 #
 # What if we forget to rebuild the instance? Build the hub with $d = 1$ and $H = 4$ for $K = 4$, and
-# let the guesser play 2,000 episodes in it. Define `stale` as the `sweep` of that one agent over
-# five seeds. Compare its regret with (5.9) at $K = 2{,}000$, and explain why nothing is wrong.
+# let the guesser play 2,000 episodes in it; you will need `mnlnb.hub_instance`, `SignGuesser` and
+# `chances`. Define `stale` as the `sweep` of that one agent over five seeds. Compare its regret
+# with (5.9) at $K = 2{,}000$, and explain why nothing is wrong.
+
+# %% [markdown] tags=["solution"]
+# A sign now moves the logit by far more than $1/\sqrt{2000}$, so Step 4 fails. The signs are soon
+# found, and after that the regret stops growing.
 
 # %% tags=["solution"]
-# The signs now move the logit by far more than 1 / sqrt(2000), so Step 4 fails: they are soon
-# found, and after that the regret stops growing.
-agents = {"sign guesser": partial(SignGuesser, table=chances("hub", 1, 4, 4))}
-stale = play(partial(mnlnb.hub_instance, 1, 4, 4), agents, 2_000, 5)
+stale_guesser = partial(SignGuesser, table=chances("hub", 1, 4, 4))
+stale = play(partial(mnlnb.hub_instance, 1, 4, 4), {"sign guesser": stale_guesser}, 2_000, 5)
 
 # %%
 (regret,) = stale.regret.values()

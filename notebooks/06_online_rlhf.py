@@ -8,20 +8,27 @@
 # comparisons should we ask for?**
 #
 # Everything here is simulated, so that we know the true reward and can measure every error. The
-# next chapter turns to real data. You need the multinomial logit (MNL) model and the one-pass
-# estimator of chapter 03. We write $\lVert x \rVert_M = \sqrt{x^\top M x}$. "The paper" is Li,
-# Qian, Zhao and Zhou (arXiv 2502.07193), on which this part of the talk rests. Our source for the
-# talk is an OCR transcript, so a slip that we correct may well be the transcript's.
+# next chapter turns to real data. "The paper" is Li, Qian, Zhao and Zhou (arXiv 2502.07193), on
+# which this part of the talk rests. Our source for the talk is an OCR transcript, so a slip that we
+# correct may well be the transcript's. There are no stages here, and we count labels by
+# $t = 1, \dots, T$. As before, $\lVert x \rVert_M = \sqrt{x^\top M x}$.
+#
+# **A short route.** You need the MNL model of chapter 01 and the one-pass estimator of chapter 03,
+# but not chapters 04 and 05. The core runs from the start to (6.7), and then through "From a reward
+# to a policy" and the on-policy and active rules. The rest can wait, but before chapter 07 read
+# "Choosing the ridge without a second pass" and the talk's two experiments.
 
 # %% tags=["parameters"]
 episodes = 1_000  # comparisons in a run (one an episode); full: 10_000
 seeds = 5  # independent runs behind each curve; full: 10
 tuning_seeds = 2  # further runs, used only to choose ridges, radii and rates; full: 3
 budget = 640  # labels in each of the talk's two experiments; full: 3_200
+jobs = -1  # processes; -1 is one for each core
 
 # %%
 from functools import partial
 from itertools import product
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -66,13 +73,13 @@ bands = f"Means over {seeds} seeds, in bands of two standard errors."
 #
 # where $\sigma(g) = 1 / (1 + e^{-g})$. The second form follows on dividing above and below by
 # $e^{r(x, a)}$. So this is the MNL model with the two features $z$ and $0$, and we call
-# $z^\top \theta^\star$ the *reward gap*. With $\dot\sigma(g) = \sigma(g) \, \sigma(-g)$ for the
+# $z^\top \theta^\star$ the *reward gap*. With $\dot\sigma(g) = \sigma(g) \sigma(-g)$ for the
 # slope of $\sigma$, the log-loss and its derivatives are
 #
 # $$
-# \ell(\theta) = \log(1 + e^{z^\top\theta}) - y \, z^\top\theta, \qquad
-# \nabla\ell = (\sigma(z^\top\theta) - y) \, z, \qquad
-# \nabla^2\ell = \dot\sigma(z^\top\theta) \, z z^\top. \tag{6.2}
+# \ell(\theta) = \log(1 + e^{z^\top\theta}) - y z^\top\theta, \qquad
+# \nabla\ell = (\sigma(z^\top\theta) - y) z, \qquad
+# \nabla^2\ell = \dot\sigma(z^\top\theta) z z^\top. \tag{6.2}
 # $$
 #
 # A tie can be recorded as $y = \frac12$. The smallest example is a gap of $\log 3$, which makes the
@@ -97,7 +104,8 @@ assert_allclose(mnlnb.hessian(theta, two_responses), slope(z @ theta) * np.outer
 #
 # The talk's non-linearity coefficient $\kappa$ is the least slope that can occur. (The paper uses
 # the same letter for its reciprocal.) The slope falls as the gap grows, and the largest gap that a
-# $\theta$ in the ball can give is $B \lVert z \rVert$. Hence, if $\lVert \phi \rVert \le 1$,
+# $\theta$ in the *ball* $\lVert \theta \rVert \le B$ can give is $B \lVert z \rVert$. Hence, if
+# $\lVert \phi \rVert \le 1$,
 #
 # $$
 # \kappa = \min_{z} \min_{\lVert \theta \rVert \le B} \dot\sigma(z^\top\theta)
@@ -119,7 +127,7 @@ assert np.all(slope(gaps) >= np.exp(-gaps) / 4)  # (6.3)
 # After $t$ labels, the maximum likelihood estimate (MLE) with *ridge* $\lambda$ is
 #
 # $$
-# \hat\theta_{t+1} = \arg\min_\theta \sum_{s=1}^t \ell_s(\theta)
+# \hat\theta_{t+1} = \arg\min_\theta \sum_{i=1}^t \ell_i(\theta)
 # + \frac\lambda2 \lVert \theta \rVert^2. \tag{6.4}
 # $$
 #
@@ -138,12 +146,9 @@ Z, y = np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]]), np.ones(3)
 losses = np.array([log_losses(Z @ [size, size], y).sum() for size in (1, 2, 4, 8)])
 print("loss at theta = (1, 1), (2, 2), (4, 4), (8, 8):", losses.round(3))
 assert np.all(np.diff(losses) < 0)
-try:
+with np.testing.assert_raises_regex(ValueError, "separable") as refusal:
     fit_mle(*as_mnl(Z, y))
-except ValueError as refusal:
-    print(refusal)
-else:
-    raise AssertionError("separable data have no MLE")
+print(refusal.exception)
 
 # %% [markdown]
 # ### One pass, by rank-one updates
@@ -164,18 +169,17 @@ else:
 #
 # $$
 # (\mathcal{H}_t + w z z^\top)^{-1} z = \frac{u}{1 + w q}, \qquad
-# (\mathcal{H}_t + w z z^\top)^{-1} = P - \frac{w \, u u^\top}{1 + w q}. \tag{6.6}
+# (\mathcal{H}_t + w z z^\top)^{-1} = P - \frac{w u u^\top}{1 + w q}. \tag{6.6}
 # $$
 #
-# The second identity is the Sherman-Morrison formula. To check it, multiply its right side by
-# $\mathcal{H}_t + w z z^\top$: the first term gives $I + w z u^\top$, and the second takes
-# $w z u^\top$ away. Now let $g = z^\top\theta_t$. Use the first identity with
-# $w = \eta \dot\sigma(g)$, and the second with the slope at the *new* gap, $g + m q$:
+# The second identity is the Sherman-Morrison formula (1.8). Now let $g = z^\top\theta_t$. The first
+# identity, with $w = \eta \dot\sigma(g)$, says that $\theta$ *moves* by a multiple $m$ of $u$, so
+# the new gap is $g + m q$. The second, with the slope at that new gap, *shrinks* $P$:
 #
 # $$
 # \begin{aligned}
-# \theta_{t+1} &= \theta_t + m u, & m &= \frac{\eta \, (y - \sigma(g))}{1 + \eta \dot\sigma(g) q},
-# \\ P_{t+1} &= P - s \, u u^\top, & s &= \frac{\dot\sigma(g + m q)}{1 + \dot\sigma(g + m q) \, q}.
+# \theta_{t+1} &= \theta_t + m u, & m &= \frac{\eta (y - \sigma(g))}{1 + \eta \dot\sigma(g) q},
+# \\ P_{t+1} &= P - s u u^\top, & s &= \frac{\dot\sigma(g + m q)}{1 + \dot\sigma(g + m q) q}.
 # \end{aligned} \tag{6.7}
 # $$
 
@@ -198,7 +202,8 @@ def update(theta, P, z, y, step=1.0):
 # streams the coordinates of $z$ are independent Gaussians, and the $i$-th has variance $1/i$, since
 # learned features usually have a few strong directions and many weak ones. The *signal* is the
 # standard deviation of the true reward gap. We judge an estimate by its *excess loss*: its expected
-# log-loss on fresh comparisons, less that of $\theta^\star$.
+# log-loss on fresh comparisons, less that of $\theta^\star$. Its *accuracy* is how often it picks
+# the response that a fresh label prefers.
 
 
 # %%
@@ -229,7 +234,8 @@ theta, P = np.zeros(dim), np.eye(dim) / 0.5
 for z, y in zip(data.Z, data.y, strict=True):
     theta, P = update(theta, P, z, y, step=2.0)
 
-model, general = RewardModel(ridge=0.5, step=2.0).fit(data.Z, data.y), OMD(dim, np.inf, 0.5, 2.0)
+model = RewardModel(ridge=0.5, step=2.0).fit(data.Z, data.y)
+general = OMD(dim, bound=np.inf, ridge=0.5, step=2.0)
 general.update_many(*as_mnl(data.Z, data.y))
 assert_allclose([model.coef_, general.theta], [theta, theta], atol=1e-9)
 assert_allclose(model.uncertainty(data.Z) ** 2, np.vecdot(data.Z @ P, data.Z))
@@ -249,7 +255,7 @@ assert_allclose(P @ general.hessian, np.eye(dim), atol=1e-9)
 # g = z_t^\top\theta + G_t^\top \alpha. \tag{6.8}
 # $$
 #
-# So (6.7) adds $m c$ to $\alpha$ and $s \, c c^\top$ to $C$, which keeps the claim true. Once $G$
+# So (6.7) adds $m c$ to $\alpha$ and $s c c^\top$ to $C$, which keeps the claim true. Once $G$
 # and $Z\theta$ are formed, the loop touches nothing of size $d$, and $P$ changes once a block, by a
 # fast matrix product. This form has no projection; when a bound is given and binds, the library
 # goes row by row.
@@ -262,7 +268,7 @@ for t in range(20):
     move, shrink = move_and_shrink(G[t] @ alpha, G[t] @ c, data.y[t], step=2.0)
     alpha, C = alpha + move * c, C + shrink * np.outer(c, c)
 
-general = OMD(dim, np.inf, 0.5, 2.0)
+general = OMD(dim, bound=np.inf, ridge=0.5, step=2.0)
 general.update_many(*as_mnl(data.Z[:20], data.y[:20]))
 assert_allclose(W @ alpha, general.theta, atol=1e-9)
 assert_allclose(np.eye(dim) / 0.5 - W @ C @ W.T, inv(general.hessian), atol=1e-9)
@@ -272,7 +278,7 @@ assert_allclose(np.eye(dim) / 0.5 - W @ C @ W.T, inv(general.hessian), atol=1e-9
 #
 # Swapping the two responses turns $(z, y)$ into $(-z, 1 - y)$ and leaves the loss (6.2) unchanged.
 # Most data sets use this freedom to put the chosen response first, so that every label is 1. The
-# gradient of the total loss at $\theta = 0$ is then $-\frac12 \sum_s z_s$. Subtract the mean of
+# gradient of the total loss at $\theta = 0$ is then $-\frac12 \sum_t z_t$. Subtract the mean of
 # each column, as one does by habit before a regression, and that gradient is zero. The loss is
 # convex, so the MLE is then exactly 0. The mean of the rows *was* the signal.
 
@@ -300,7 +306,7 @@ assert norm(centred) < 1e-9 < norm(as_given)
 #
 # $$
 # \lambda_j = 4^j v \quad (j = -4, \dots, 4), \qquad
-# \mathrm{score}_j = \sum_t t \, \ell_t\big(\theta_t^{(j)}\big). \tag{6.9}
+# \mathrm{score}_j = \sum_t t \ell_t\big(\theta_t^{(j)}\big). \tag{6.9}
 # $$
 #
 # Row $t$ has weight $t$ because we want the estimator that is best now, and early mistakes say
@@ -325,6 +331,26 @@ assert_allclose(100 * RewardModel().fit(100 * data.Z, data.y).coef_, auto(data.Z
 # %% [markdown]
 # ## What does one pass cost in accuracy?
 #
+# Every experiment from here on is a function that plays one run and returns rows of a table.
+# `gather` calls it on every combination of its arguments, in parallel, and `draw` plots the result.
+
+
+# %%
+def gather(function, **ranges):
+    """All the rows that the function returns, each beside the arguments that gave it."""
+    cases = [dict(zip(ranges, case, strict=True)) for case in product(*ranges.values())]
+    results = mnlnb.each(function, *ranges.values(), jobs=jobs)
+    return pd.DataFrame(c | row for c, rows in zip(cases, results, strict=True) for row in rows)
+
+
+def draw(ax, frame, x, y, looks=None):
+    """The mean over the seeds, in a band, for each method."""
+    for name, rows in frame.groupby("method", sort=False):
+        runs = rows.pivot(index="seed", columns=x, values=y)
+        plots.plot_band(ax, runs.columns, runs, name, **(looks or {}).get(name, {}))
+
+
+# %% [markdown]
 # We try a moderate signal, at which people would often disagree, and a very strong one, at which
 # nearly every label is certain. First we vary the ridge, with $\eta = 1$. At the smallest ridge one
 # pass jumps about so wildly that even rounding errors change where it ends, so we plot that point
@@ -336,33 +362,29 @@ fits = {
     "MLE": lambda Z, y, ridge: fit_mle(*as_mnl(Z, y), ridge=ridge),
     "one-pass OMD": lambda Z, y, ridge: RewardModel(ridge).fit(Z, y).coef_,
 }
-records = []
-for signal, seed in product(signals, reported):
+
+
+def over_ridges(signal, method, seed, labels):
     data = Stream(seed, episodes, signal)
-    for name, ridge in product(fits, ridges):
-        records.append((signal, name, seed, ridge, data.excess(fits[name](data.Z, data.y, ridge))))
-by_ridge = pd.DataFrame(records, columns=["signal", "method", "seed", "ridge", "excess"])
+    Z, y = data.Z[:labels], data.y[:labels]
+    return [{"ridge": r, "excess": data.excess(fits[method](Z, y, r))} for r in ridges]
+
+
+by_ridge = gather(over_ridges, signal=signals, method=fits, seed=reported, labels=[episodes])
 means = by_ridge.pivot_table("excess", "ridge", ["signal", "method"])
 print(means.iloc[1:].round(4).to_string())
 if enough_data:  # the smallest ridge hurts one pass far more than it hurts the MLE
     assert means[15.0, "one-pass OMD"].iloc[0] > 3 * means[15.0, "MLE"].iloc[0]
 
-
 # %%
-def draw(ax, frame, x, y, looks=None):
-    """One band for each method of a tidy table."""
-    for name, rows in frame.groupby("method", sort=False):
-        runs = rows.pivot(index="seed", columns=x, values=y)
-        plots.plot_band(ax, runs.columns, runs, name, **(looks or {}).get(name, {}))
-
-
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.7), sharey=True)
 for ax, signal in zip(axes, signals, strict=True):
     draw(ax, by_ridge[by_ridge.signal == signal], "ridge", "excess")
     ax.set(xscale="log", yscale="log", xlabel=r"ridge $\lambda$", title=f"signal {signal:g}")
 axes[0].set(ylabel="excess loss", ylim=(means.min().min() / 2, None))
 axes[0].legend()
-show(fig, "06_ridge", f"After {episodes:,} labels, with d = {dim} and step 1. {bands}", by_ridge)
+caption = f"A small ridge can hurt one pass far more than the MLE. {episodes:,} labels, d = {dim}. "
+show(fig, "06_ridge", caption + bands, by_ridge)
 
 # %% [markdown]
 # Next we follow the error along the stream. At each checkpoint, each method gets the ridge that
@@ -370,17 +392,16 @@ show(fig, "06_ridge", f"After {episodes:,} labels, with d = {dim} and step 1. {b
 # which the guarantee is proved. For $\lVert \phi \rVert \le L$ they are (checked in the paper)
 #
 # $$
-# \eta = \tfrac12 \log 2 + B L + 1, \qquad \lambda = 84 \sqrt2 \, \eta \, (d L^2 + B L^3).
+# \eta = \tfrac12 \log 2 + B L + 1, \qquad \lambda = 84 \sqrt2 \eta (d L^2 + B L^3).
 # \tag{6.10}
 # $$
 #
-# Let $T$ be the number of labels in a run, and $\delta$ a chance of failure that we accept. With
-# these constants and the projection, the talk states that with probability at least $1 - \delta$
-# the error stays within a *radius* $\beta$:
+# With these constants and the projection, the talk states that with probability at least
+# $1 - \delta$ the error stays within a *radius* $\beta$:
 #
 # $$
 # \lVert \theta^\star - \theta_t \rVert_{\mathcal{H}_t} \le \beta
-# = O\big( \sqrt d \, \log^2(T / \delta) \big) \quad \text{for all } t \le T. \tag{6.11}
+# = O\big( \sqrt d \log^2(T / \delta) \big) \quad \text{for all } t \le T. \tag{6.11}
 # $$
 #
 # We are generous to the theory: we tell it the true $B = \lVert \theta^\star \rVert$, and take the
@@ -394,39 +415,35 @@ def theory_model(data):
     return RewardModel(84 * np.sqrt(2) * step * (dim * L**2 + B * L**3), step, B)  # (6.10)
 
 
-def tune_ridge(fit, streams, t):
-    return min(ridges, key=lambda r: sum(s.excess(fit(s.Z[:t], s.y[:t], r)) for s in streams))
-
-
-trials = {signal: [Stream(seed, episodes, signal) for seed in tuning] for signal in signals}
-best_ridge = {
-    (signal, name, t): tune_ridge(fits[name], trials[signal], t)
-    for signal, name, t in product(signals, fits, marks)
-}
-
-# %%
-records = []
-for signal, seed in product(signals, reported):
-    data = Stream(seed, episodes, signal)
+def along_stream(signal, seed):
+    data, rows = Stream(seed, episodes, signal), []
     for t in marks:
         Z, y = data.Z[:t], data.y[:t]
         found = {f"{name}, tuned": fits[name](Z, y, best_ridge[signal, name, t]) for name in fits}
         found["one-pass OMD, auto"] = RewardModel().fit(Z, y).coef_
         found["one-pass OMD, theory"] = theory_model(data).fit(Z, y).coef_
-        records += [(signal, name, seed, t, data.excess(theta)) for name, theta in found.items()]
-errors = pd.DataFrame(records, columns=["signal", "method", "seed", "labels", "excess"])
+        rows += [{"method": m, "labels": t, "excess": data.excess(found[m])} for m in found]
+    return rows
+
+
+trials = gather(over_ridges, signal=signals, method=fits, seed=tuning, labels=marks)
+trials = trials.pivot_table("excess", ["signal", "method", "labels"], "ridge")
+best_ridge = trials.idxmin(axis=1).to_dict()
+errors = gather(along_stream, signal=signals, seed=reported)
 
 # %%
+looks = {"one-pass OMD, auto": {"color": plots.SKY}}
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.7), sharey=True)
 for ax, signal in zip(axes, signals, strict=True):
-    looks = {"one-pass OMD, auto": {"color": plots.SKY}}
     draw(ax, errors[errors.signal == signal], "labels", "excess", looks)
     ax.set(xscale="log", yscale="log", xlabel="labels $t$", title=f"signal {signal:g}")
 final = errors[errors.labels == episodes].pivot_table("excess", "method", "signal")
 axes[0].set(ylabel="excess loss", ylim=(final.min().min() / 2, 2))
 axes[0].legend()
-show(fig, "06_error", f"d = {dim}; ridges tuned for each checkpoint. {bands}", errors)
+caption = "One pass keeps up with the MLE at the moderate signal, but not at the strong one. "
+show(fig, "06_error", caption + f"d = {dim}; ridges tuned for each checkpoint. {bands}", errors)
 
+# %%
 ratio = final / final.loc["MLE, tuned"]
 print("final excess loss, as a multiple of the MLE's", ratio.round(2).to_string(), sep="\n")
 if enough_data:
@@ -449,7 +466,8 @@ if enough_data:
 data = Stream(0, 1_000, signal=15.0)
 model = RewardModel().fit(data.Z, data.y)
 at_truth = (data.Z.T * slope(data.Z @ data.truth)) @ data.Z + model.ridge_ * np.eye(dim)
-overstated = data.truth @ inv(at_truth) @ data.truth / model.uncertainty([data.truth])[0] ** 2
+believed = model.uncertainty([data.truth])[0] ** 2  # the variance along the truth, by P
+overstated = data.truth @ inv(at_truth) @ data.truth / believed
 print(f"length of the estimate over that of the truth: {norm(model.coef_) / norm(data.truth):.2f}")
 print(f"factor by which P understates the variance along the truth: {overstated:.0f}")
 assert norm(model.coef_) < 0.7 * norm(data.truth) and overstated > 3
@@ -494,9 +512,10 @@ show(fig, "06_cost", caption, pd.concat([timed[["method", "labels", "microsecond
 #
 # Online RLHF repeats three steps (from the talk): **collect** a comparison, update the reward
 # **model**, and **optimise** the policy. We have the second, and now take the third. A policy
-# $\pi(a \mid x)$ is worth $J(\pi) = \mathbb{E}_x \sum_a \pi(a \mid x) \, r(x, a)$, and its *gap* is
-# $J(\pi^\star) - J(\pi)$, where $\pi^\star$ gives each prompt its best response. The *reference
-# policy* $\pi_0$ stands for the language model before RLHF. Ours is uniform on $A$ responses.
+# $\pi(a \mid x)$ is worth $J(\pi) = \mathbb{E}_x \sum_a \pi(a \mid x) r(x, a)$, and the *gap
+# of the policy* is $J(\pi^\star) - J(\pi)$, where $\pi^\star$ gives each prompt its best response.
+# The *reference policy* $\pi_0$ stands for the language model before RLHF. Ours is uniform on $A$
+# responses.
 #
 # The *greedy* policy takes the response with the highest estimated reward $\hat r$. A language
 # model cannot list all its responses, so two softer rules are common (both recalled). **Best-of-n**
@@ -507,22 +526,22 @@ show(fig, "06_cost", caption, pd.concat([timed[["method", "labels", "microsecond
 # \pi(a \mid x) = (k / A)^n - ((k - 1) / A)^n. \tag{6.12}
 # $$
 #
-# The **KL-regularised** policy maximises $\sum_a \pi \hat r - \tau \, \mathrm{KL}(\pi \Vert \pi_0)$
+# The **KL-regularised** policy maximises $\sum_a \pi \hat r - \tau \mathrm{KL}(\pi \Vert \pi_0)$
 # at each prompt, where $\mathrm{KL}(\pi \Vert \pi_0) = \sum_a \pi \log(\pi / \pi_0)$ and
 # $\tau \gt 0$. Define
 #
 # $$
-# \pi_\tau(a \mid x) = \pi_0(a \mid x) \, e^{\hat r(x, a) / \tau} / N(x), \tag{6.13}
+# \pi_\tau(a \mid x) = \pi_0(a \mid x) e^{\hat r(x, a) / \tau} / N(x), \tag{6.13}
 # $$
 #
 # with $N(x)$ making the sum 1. Then $\hat r = \tau \log(\pi_\tau / \pi_0) + \tau \log N$, so the
-# objective equals $\tau \log N - \tau \, \mathrm{KL}(\pi \Vert \pi_\tau)$. A divergence is never
+# objective equals $\tau \log N - \tau \mathrm{KL}(\pi \Vert \pi_\tau)$. A divergence is never
 # negative, and so $\pi_\tau$ is the maximiser.
 
 
 # %%
 def best_of(n, rewards):
-    k, count = rewards.argsort().argsort() + 1, rewards.shape[-1]
+    k, count = rewards.argsort().argsort() + 1, rewards.shape[-1]  # the ranks, and A
     return (k / count) ** n - ((k - 1) / count) ** n  # (6.12)
 
 
@@ -542,13 +561,14 @@ assert np.argmax(rivals @ rewards - 0.5 * rel_entr(rivals, 1 / 4).sum(axis=1)) =
 # prompt's features their mean under $\pi_0$. (That changes no $z$, unlike the centring above.) Then
 #
 # $$
-# \Phi(\pi) = \mathbb{E}_x \sum_a \pi(a \mid x) \, \phi(x, a), \qquad \Phi(\pi_0) = 0, \qquad
+# \Phi(\pi) = \mathbb{E}_x \sum_a \pi(a \mid x) \phi(x, a), \qquad \Phi(\pi_0) = 0, \qquad
 # J(\pi) = \Phi(\pi)^\top \theta^\star, \tag{6.14}
 # $$
 #
 # so $J$ is the gain over the reference. Here is the whole loop, with the collection rule left open.
 # A rule sees $\theta_t$, $P_t$ and the prompt that has arrived, and names a prompt and two
-# responses. We use $\eta = \lambda = 1$ and no projection, which are not the theory's constants.
+# responses, and its policy if it has one. We use $\eta = \lambda = 1$ and no projection, which are
+# not the theory's constants.
 
 
 # %%
@@ -569,14 +589,15 @@ class World:
 
 # %%
 def loop(world, rule, rounds, seed):
-    """Yield the state (theta_t, P_t) of each round, and what the rule chose from it."""
+    """A record of each round: the state (theta_t, P_t), and what the rule chose from it."""
     (prompts, _, dim), rng = world.phi.shape, np.random.default_rng([seed, 1])
-    theta, P = np.zeros(dim), np.eye(dim)
+    theta, P, history = np.zeros(dim), np.eye(dim), []
     for arrived, luck in zip(rng.integers(prompts, size=rounds), rng.random(rounds), strict=True):
         x, a, other, policy = rule(world.phi, theta, P, arrived, rng)  # optimise and collect
-        yield theta, P, x, a, other, policy
         z = world.phi[x, a] - world.phi[x, other]
+        history.append(SimpleNamespace(theta=theta, P=P, x=x, a=a, other=other, z=z, policy=policy))
         theta, P = update(theta, P, z, float(luck < expit(z @ world.truth)))  # model
+    return history
 
 
 def random_pair(phi, theta, P, x, rng):
@@ -587,7 +608,7 @@ def random_pair(phi, theta, P, x, rng):
 records = []
 for seed, count in product(reported, (10, 300)):
     world = World(seed)
-    *_, (theta, *_) = loop(world, random_pair, count + 1, seed)
+    theta = loop(world, random_pair, count + 1, seed)[-1].theta
     family = [("best-of-n", n, best_of) for n in (1, 2, 3, 4, 6, 10, 20, 100)]
     family += [("KL-regularised", tau, regularised) for tau in np.geomspace(30, 0.003, 21)]
     for name, knob, make in family:
@@ -607,10 +628,10 @@ for count, colour in ((10, plots.ORANGE), (300, plots.GREEN)):
     for name, look in (("KL-regularised", "-"), ("best-of-n", "o")):
         curve = curves.loc[name, count]
         ax.plot(curve.KL, curve.gap, look, color=colour, label=f"{name}, {count} labels")
-ax.set(xlabel=r"$\mathrm{KL}(\pi \Vert \pi_0)$", ylabel="true gap", ylim=(0, None))
+ax.set(xlabel=r"$\mathrm{KL}(\pi \Vert \pi_0)$", ylabel="gap of the policy", ylim=(0, None))
 ax.legend()
 caption = f"Means over {seeds} worlds, from the reference (left) to the greedy policy (right)."
-show(fig, "06_policies", caption, policies)
+show(fig, "06_policies", "The labels set a floor under the gap. " + caption, policies)
 
 # %% [markdown]
 # Optimising harder takes either policy down to a floor, and only better labels lower the floor.
@@ -618,7 +639,8 @@ show(fig, "06_policies", caption, policies)
 #
 # ## Which comparisons should we ask for?
 #
-# All four answers rest on two facts. The first is the Cauchy-Schwarz inequality: if (6.11) holds,
+# We give four rules for four settings, and all rest on two facts. The first is the Cauchy-Schwarz
+# inequality: if (6.11) holds,
 #
 # $$
 # \lvert v^\top (\theta^\star - \theta_t) \rvert \le \beta \lVert v \rVert_{P_t}
@@ -627,15 +649,17 @@ show(fig, "06_policies", caption, policies)
 #
 # So $\lVert z \rVert_{P_t}$ measures our uncertainty about a reward gap. The second is that we
 # cannot keep asking uncertain questions. Let $q_t = \lVert z_t \rVert_{P_t}^2$, and let
-# $\dot\sigma_t$ be the slope at the new estimate. The projection keeps that estimate in the ball,
-# so $\dot\sigma_t \ge \kappa$ by (6.3). Now
-# $\mathcal{H}_{t+1} = \mathcal{H}_t (I + \dot\sigma_t u z_t^\top)$ with $u = P_t z_t$. The bracket
-# stretches $u$ by $1 + \dot\sigma_t q_t$ and fixes every vector orthogonal to $z_t$, so label $t$
-# multiplies $\det \mathcal{H}$ by that number. If $\lVert \phi \rVert \le 1 \le \lambda$, then
-# $q_t \le 4$ and $\dot\sigma_t q_t \le 1$, and so
-# $\kappa q_t \le \dot\sigma_t q_t \le 2 \log(1 + \dot\sigma_t q_t)$. The logarithms sum to
-# $\log \det(\mathcal{H}_{T+1} / \lambda)$. A determinant is at most the mean eigenvalue to the
-# power $d$, and each label adds at most 1 to the trace. By Cauchy-Schwarz again,
+# $\dot\sigma_t$ be the slope at the new estimate, which the projection keeps in the ball.
+#
+# 1. Label $t$ multiplies $\det \mathcal{H}$ by $1 + \dot\sigma_t q_t$. For
+#    $\mathcal{H}_{t+1} = \mathcal{H}_t (I + \dot\sigma_t u z_t^\top)$ with $u = P_t z_t$, and the
+#    bracket stretches $u$ by that number and fixes every vector orthogonal to $z_t$.
+# 2. If $\lVert \phi \rVert \le 1 \le \lambda$, then $q_t \le 4$ and $\dot\sigma_t q_t \le 1$. With
+#    (6.3), $\kappa q_t \le \dot\sigma_t q_t \le 2 \log(1 + \dot\sigma_t q_t)$.
+# 3. These logarithms sum to $\log \det(\mathcal{H}_{T+1} / \lambda)$. A determinant is at most the
+#    mean eigenvalue to the power $d$, and each label adds at most 1 to the trace.
+#
+# By Cauchy-Schwarz again, we get the *elliptical potential* bound
 #
 # $$
 # \sum_{t=1}^T \lVert z_t \rVert_{P_t} \le \sqrt{T \sum_t q_t}
@@ -652,13 +676,13 @@ show(fig, "06_policies", caption, policies)
 # answer them. The talk chooses the policy whose value could be highest:
 #
 # $$
-# \pi_t = \arg\max_\pi \; \Phi(\pi)^\top \theta_t + \beta \lVert \Phi(\pi) \rVert_{P_t}. \tag{6.17}
+# \pi_t = \arg\max_\pi \ \Phi(\pi)^\top \theta_t + \beta \lVert \Phi(\pi) \rVert_{P_t}. \tag{6.17}
 # $$
 #
 # By (6.15), $J(\pi^\star)$ is at most the objective at $\pi^\star$, which is at most the objective
 # at $\pi_t$, which is at most $J(\pi_t) + 2 \beta \lVert \Phi(\pi_t) \rVert_{P_t}$. Now draw
 # $a \sim \pi_t$ and $a' \sim \pi_0$. The mean of $z_t$ is $\Phi(\pi_t)$, and a norm is convex, so
-# the gap of $\pi_t$ is at most $2 \beta \, \mathbb{E} \lVert z_t \rVert_{P_t}$. Then (6.16) bounds
+# the gap of $\pi_t$ is at most $2 \beta \mathbb{E} \lVert z_t \rVert_{P_t}$. Then (6.16) bounds
 # the expected regret.
 #
 # The norm in (6.17) couples the prompts, so we cannot maximise one prompt at a time. But
@@ -701,7 +725,8 @@ hits = {"alternation": [], "a bonus for each prompt": []}
 every_policy = np.array(list(product(range(3), repeat=5)))
 for seed in range(200):
     world = World(seed, prompts=5, responses=3, dim=3)
-    *_, (theta, P, *_) = loop(world, random_pair, 6, seed)
+    last = loop(world, random_pair, 6, seed)[-1]
+    theta, P = last.theta, last.P
     Phi = world.phi[np.arange(5), every_policy].mean(axis=1)
     best = every_policy[np.argmax(Phi @ theta + 2 * length(Phi, P))]  # (6.17)
     shortcut = np.argmax(world.phi @ theta + 2 * length(world.phi, P), axis=1)
@@ -741,7 +766,7 @@ def repaired(radius, phi, *state):
 
 regret = {}
 for rule in (as_transcribed, repaired):
-    runs = [[a for *_, a, _, _ in loop(trap, partial(rule, 1.0), 500, seed)] for seed in range(5)]
+    runs = [[now.a for now in loop(trap, partial(rule, 1.0), 500, seed)] for seed in range(5)]
     regret[rule.__name__] = 0.5 * np.mean(np.equal(runs, 0).sum(axis=1))
 print("mean regret in 500 rounds", pd.Series(regret).round(1).to_string(), sep="\n")
 assert regret["as_transcribed"] == 500 / 2 and regret["repaired"] < 500 / 10
@@ -754,11 +779,13 @@ assert regret["as_transcribed"] == 500 / 2 and regret["repaired"] < 500 / 10
 # $D(b) = \lVert \phi(x, b) - \phi(x, a) \rVert_{P_t}$ and $\hat r = \phi^\top \theta_t$,
 #
 # $$
-# a = \arg\max_b \hat r(b), \qquad a' = \arg\max_b \; \hat r(b) + 2 \beta D(b). \tag{6.18}
+# a = \arg\max_b \hat r(b), \qquad a' = \arg\max_b \ \hat r(b) + 2 \beta D(b). \tag{6.18}
 # $$
 #
 # Let $a^\star$ be the best response. Twice the round's regret is
-# $2 [r(a^\star) - r(a)] + [r(a) - r(a')]$. Apply (6.15) to each bracket and regroup, to get at most
+# $2 [r(a^\star) - r(a)] + [r(a) - r(a')]$. By (6.15), putting $\hat r$ for $r$ changes the first
+# bracket by at most $\beta D(a^\star)$, and the second by at most $\beta D(a')$. Regrouped, the
+# bound is
 #
 # $$
 # [\hat r(a^\star) - \hat r(a)] + [\hat r(a^\star) + 2 \beta D(a^\star) - \hat r(a')] + \beta D(a').
@@ -796,17 +823,18 @@ def deployment(radius, phi, theta, P, x, rng):
 
 
 def active(phi, theta, P, x, rng):
-    gram = phi @ P @ phi.mT
+    gram = phi @ P @ phi.mT  # (prompt, a, a'); the squared norm in (6.19) is expanded in it
     own = np.diagonal(gram, axis1=1, axis2=2)
     variances = np.triu(own[:, :, None] + own[:, None, :] - 2 * gram)  # each pair once
     return *np.unravel_index(variances.argmax(), gram.shape), None  # (6.19)
 
 
 world, total, terms = World(0), 0, []
-for t, (theta, P, x, a, other, _) in enumerate(loop(world, active, 200, 0), start=1):
-    asked, total = length(world.phi[x, a] - world.phi[x, other], P), total + theta
-    assert_allclose(asked, length(world.phi[:, :, None] - world.phi[:, None], P).max())
-    terms.append(length(world.truth - theta, inv(P)) * asked)
+every_z = world.phi[:, :, None] - world.phi[:, None]
+for t, now in enumerate(loop(world, active, 200, 0), start=1):
+    assert_allclose(length(now.z, now.P), length(every_z, now.P).max())
+    total += now.theta
+    terms.append(length(world.truth - now.theta, inv(now.P)) * length(now.z, now.P))
     assert world.gap(world.greedy(total / t)) <= np.mean(terms)  # (6.20)
 
 # %% [markdown]
@@ -816,7 +844,7 @@ for t, (theta, P, x, a, other, _) in enumerate(loop(world, active, 200, 0), star
 # reverses the sign of the bonus:
 #
 # $$
-# \hat\pi = \arg\max_\pi \; \Phi(\pi)^\top \theta - \beta \lVert \Phi(\pi) \rVert_P. \tag{6.21}
+# \hat\pi = \arg\max_\pi \ \Phi(\pi)^\top \theta - \beta \lVert \Phi(\pi) \rVert_P. \tag{6.21}
 # $$
 #
 # By (6.15), $J(\hat\pi)$ is at least the objective at $\hat\pi$, hence at least that at
@@ -829,7 +857,7 @@ for t, (theta, P, x, a, other, _) in enumerate(loop(world, active, 200, 0), star
 # minimax theorem we may swap the order. The maximum in (6.21) equals the convex *dual*
 #
 # $$
-# \min_{\lVert w \rVert \le 1, \, h} \mathbb{E}_x \, h(x) \quad \text{subject to} \quad
+# \min_{\lVert w \rVert \le 1, h} \mathbb{E}_x h(x) \quad \text{subject to} \quad
 # h(x) \ge \phi(x, a)^\top (\theta + \beta R w) \text{ for all } x, a. \tag{6.22}
 # $$
 #
@@ -841,20 +869,20 @@ for t, (theta, P, x, a, other, _) in enumerate(loop(world, active, 200, 0), star
 # %%
 def pessimistic(phi, theta, P, radius):
     (prompts, count, d), rows = phi.shape, phi.reshape(-1, phi.shape[-1])
-    R, mean = radius * np.linalg.cholesky(P), np.append(np.zeros(d), np.ones(prompts) / prompts)
-    M = np.hstack([-rows @ R, np.repeat(np.eye(prompts), count, axis=0)])  # acts on (w, h)
+    R = radius * np.linalg.cholesky(P)
+    is_w = np.arange(d + prompts) < d  # the solver's vector s is w followed by h
+    mean = ~is_w / prompts  # mean @ s is the objective of (6.22)
+    M = np.hstack([-rows @ R, np.repeat(np.eye(prompts), count, axis=0)])
     above = {"type": "ineq", "fun": lambda s: M @ s - rows @ theta, "jac": lambda s: M}
-    ball = {
-        "type": "ineq",
-        "fun": lambda s: 1 - s[:d] @ s[:d],
-        "jac": lambda s: -2 * s * (mean == 0),
-    }
+    ball = {"type": "ineq", "fun": lambda s: 1 - s[:d] @ s[:d], "jac": lambda s: -2 * s * is_w}
     start = np.append(np.zeros(d), (phi @ theta).max(axis=1))
     dual = minimize(mean.dot, start, jac=lambda s: mean, constraints=[above, ball], tol=1e-11)
+
     policy = dual.multipliers[:-1].reshape(prompts, count).clip(0)
     policy /= policy.sum(axis=1, keepdims=True)
-    Phi, worst = policy.ravel() @ rows / prompts, theta + R @ dual.x[:d] / max(1, norm(dual.x[:d]))
-    assert (phi @ worst).max(axis=1).mean() - (Phi @ theta - norm(Phi @ R)) < 1e-4  # (6.22), (6.21)
+    Phi, w = policy.ravel() @ rows / prompts, dual.x[:d] / max(1, norm(dual.x[:d]))
+    lower, upper = Phi @ theta - norm(Phi @ R), (phi @ (theta + R @ w)).max(axis=1).mean()
+    assert upper - lower < 1e-4  # (6.21) meets (6.22)
     return policy
 
 
@@ -879,63 +907,58 @@ assert_allclose(policy[0], [0.5, 0.5, 0], atol=1e-4)
 # passive rule is given random pairs, and we also run it with $\beta = B = 4$, the least radius for
 # which (6.11) is true before the first label. With $\eta = \lambda = 1$ it does not stay true, as
 # the next cell shows. So we draw the bound $2 \beta \lVert \Phi(\pi^\star) \rVert_P$ at this radius
-# for scale, and not as a guarantee. Each function after that cell returns its measure at the
-# checkpoints.
+# for scale, and not as a guarantee.
 
 # %%
 world = World(1)
-states = loop(world, random_pair, 500, 1)
-reach = max(length(world.truth - theta, inv(P)) for theta, P, *_ in states)
+reach = max(length(world.truth - now.theta, inv(now.P)) for now in loop(world, random_pair, 500, 1))
 print(f"in one world, the left side of (6.11) reaches {reach:.1f}")
 assert reach > 4.1
 
 
 # %%
 def on_policy_regret(world, seed, radius):
-    rewards = world.phi @ world.truth
-    rounds = loop(world, partial(on_policy, radius), episodes, seed)
-    served = rewards[np.arange(len(rewards)), [choices for *_, choices in rounds]]
-    return (rewards.max(axis=1) - served).mean(axis=1).cumsum()[marks - 1]
+    r, history = world.phi @ world.truth, loop(world, partial(on_policy, radius), episodes, seed)
+    served = r[np.arange(len(r)), [now.policy for now in history]]  # (round, prompt)
+    return (r.max(axis=1) - served).mean(axis=1).cumsum()[marks - 1]
 
 
 def deployment_regret(world, seed, radius):
-    r, rounds = world.phi @ world.truth, loop(world, partial(deployment, radius), episodes, seed)
-    regret = [r[x].max() - (r[x, a] + r[x, b]) / 2 for _, _, x, a, b, _ in rounds]
+    r, history = world.phi @ world.truth, loop(world, partial(deployment, radius), episodes, seed)
+    regret = [r[now.x].max() - (r[now.x, now.a] + r[now.x, now.other]) / 2 for now in history]
     return np.cumsum(regret)[marks - 1]
 
 
 def greedy_gap(world, seed, rule, averaged):
-    thetas = np.array([theta for theta, *_ in loop(world, rule, episodes, seed)])
-    return [
-        world.gap(world.greedy(thetas[:t].mean(0) if averaged else thetas[t - 1])) for t in marks
-    ]
+    thetas = np.array([now.theta for now in loop(world, rule, episodes, seed)])
+    estimates = [thetas[:t].mean(axis=0) if averaged else thetas[t - 1] for t in marks]
+    return [world.gap(world.greedy(theta)) for theta in estimates]
 
 
 # %%
 def passive_gap(world, seed, radius, at=marks):
-    states = list(loop(world, random_pair, episodes, seed))
-    return [world.gap(pessimistic(world.phi, *states[t - 1][:2], radius)) for t in at]
+    history = loop(world, random_pair, episodes, seed)
+    states = [history[t - 1] for t in at]
+    return [world.gap(pessimistic(world.phi, now.theta, now.P, radius)) for now in states]
 
 
 def passive_bound(world, seed, radius):
-    best = np.einsum("xa,xad->d", world.greedy(world.truth), world.phi) / len(world.phi)
-    states = list(loop(world, random_pair, episodes, seed))
-    return [2 * radius * length(best, states[t - 1][1]) for t in marks]
+    best = np.einsum("xa,xad->d", world.greedy(world.truth), world.phi) / len(world.phi)  # (6.14)
+    history = loop(world, random_pair, episodes, seed)
+    return [2 * radius * length(best, history[t - 1].P) for t in marks]
 
 
-# %%
 def tuned(measure, **settings):
-    def trial(radius):
-        return np.mean(
-            [measure(World(seed), seed, radius, **settings)[-1] for seed in tuning]
-        ).round(6)
+    def trial(radius, seed):
+        return [{"end": measure(World(seed), seed, radius, **settings)[-1]}]
 
-    radius = min((0.125, 0.25, 0.5, 1.0, 2.0), key=trial)
+    trials = gather(trial, radius=(0.125, 0.25, 0.5, 1.0, 2.0), seed=tuning)
+    radius = trials.groupby("radius").end.mean().round(6).idxmin()
     print(f"{measure.__name__}: radius {radius}")
     return partial(measure, radius=radius)
 
 
-prompts, responses, d = World(0).phi.shape
+# %%
 plan = {
     ("on-policy", "optimistic, tuned"): tuned(on_policy_regret),
     ("on-policy", "greedy"): partial(on_policy_regret, radius=0),
@@ -950,13 +973,15 @@ plan = {
     ("passive", "greedy"): partial(greedy_gap, rule=random_pair, averaged=False),
 }
 
+
 # %%
-records = [
-    (*key, seed, t, value)
-    for (key, measure), seed in product(plan.items(), reported)
-    for t, value in zip(marks, measure(World(seed), seed), strict=True)
-]
-rules = pd.DataFrame(records, columns=["setting", "method", "seed", "T", "value"])
+def measured(entry, seed):
+    setting, method = entry
+    points = zip(marks, plan[entry](World(seed), seed), strict=True)
+    return [{"setting": setting, "method": method, "T": t, "value": value} for t, value in points]
+
+
+rules = gather(measured, entry=plan, seed=reported).drop(columns="entry")
 curves = rules.pivot_table("value", ["setting", "method"], "T", sort=False)
 last = rules[rules["T"] == episodes].groupby(["setting", "method"], sort=False).value
 summary = last.agg(["mean", "sem"]).set_axis(["at the end", "standard error"], axis=1)
@@ -967,7 +992,7 @@ print(summary.round(4).to_string())
 end, power = summary["at the end"], summary["power of T"]
 
 # %%
-kappa = slope(2 * norm(World(0).truth))  # (6.3)
+(prompts, responses, d), kappa = World(0).phi.shape, slope(2 * norm(World(0).truth))  # (6.3)
 looks = {name: {"color": plots.BLUE} for _, name in plan if name != "greedy"}
 looks["active, last estimate"] = looks["pessimistic, radius 4"] = {"color": plots.SKY}
 looks["bound at radius 4"] = {"color": plots.GREEN, "linestyle": ":"}
@@ -982,8 +1007,9 @@ for ax, (setting, rows) in zip(axes.flat, rules.groupby("setting", sort=False), 
     ax.set(xscale="log", yscale="log", title=setting, ylabel="regret" if is_regret else "gap")
     ax.set(xlabel="comparisons $T$", ylim=(3, 3e5) if is_regret else (1e-4, 1e4))
     ax.legend(loc="upper left", ncols=2, fontsize=8, columnspacing=1)
-caption = f"{prompts} prompts, {responses} responses, d = {d}. {bands} Proved rates are drawn with "
-show(fig, "06_collection_rules", caption + "constant 1 and no logarithms.", rules)
+caption = f"Here only deployment needs a bonus. {prompts} prompts, {responses} responses, d = {d}. "
+caption += f"{bands} Proved rates have constant 1 and no logarithms. Greedy can hide a tuned curve."
+show(fig, "06_collection_rules", caption, rules)
 
 # %%
 if enough_data:
@@ -1014,7 +1040,7 @@ if enough_data:
 # %%
 mean_slope = {"active": 0.0, "random_pair": 0.0}
 for rule, world in product((active, random_pair), map(World, range(5))):
-    asked = [world.phi[x, a] - world.phi[x, b] for _, _, x, a, b, _ in loop(world, rule, 500, 0)]
+    asked = [now.z for now in loop(world, rule, 500, 0)]
     mean_slope[rule.__name__] += slope(np.array(asked) @ world.truth).mean() / 5
 print("mean true slope of the pairs asked", pd.Series(mean_slope).round(3).to_string(), sep="\n")
 assert mean_slope["active"] < 0.5 * mean_slope["random_pair"]
@@ -1033,24 +1059,26 @@ assert mean_slope["active"] < 0.5 * mean_slope["random_pair"]
 
 
 # %%
-def contest(run, contenders, knob, grid):
-    def trace(contender, seed, value):
-        data = Stream(seed, 3 * budget)
-        return data, run(data.Z, data.y, *contender, budget=budget, seed=seed, **{knob: value})
+def follow(run, knob, points, method, value, seed):
+    """One run with the knob at a value, scored at up to `points` rounds, ending on the last."""
+    data, rows = Stream(seed, 3 * budget), []
+    trace = run(data.Z, data.y, *method.split(" + "), budget=budget, seed=seed, **{knob: value})
+    for k in np.unique(np.geomspace(len(trace.labels), 1, points).round().astype(int)) - 1:
+        theta = trace.thetas[k]
+        row = {knob: value, "labels": trace.labels[k], "work": trace.work[k]}
+        rows.append(row | {"excess": data.excess(theta), "accuracy": data.accuracy(theta)})
+    return rows
 
-    def trial(contender, value):
-        runs = [trace(contender, seed, value) for seed in tuning]
-        return np.mean([data.excess(result.thetas[-1]) for data, result in runs])
 
-    for contender in contenders:
-        value = min(grid, key=partial(trial, contender))
-        assert not enough_data or grid[0] < value < grid[-1]  # the grid was wide enough
-        for seed in reported:
-            data, result = trace(contender, seed, value)
-            for k in np.unique(np.geomspace(1, len(result.labels), 10).round().astype(int)) - 1:
-                theta, row = result.thetas[k], {"method": " + ".join(contender), knob: value}
-                row |= {"seed": seed, "labels": result.labels[k], "work": result.work[k]}
-                yield row | {"excess": data.excess(theta), "accuracy": data.accuracy(theta)}
+def contest(run, methods, knob, grid):
+    trials = gather(partial(follow, run, knob, 1), method=methods, value=grid, seed=tuning)
+    best = trials.pivot_table("excess", "method", knob).idxmin(axis=1).to_dict()
+    assert not enough_data or set(best.values()) <= set(grid[1:-1])  # the grid was wide enough
+
+    def final(method, seed):
+        return follow(run, knob, 10, method, best[method], seed)
+
+    return gather(final, method=methods, seed=reported)
 
 
 # %%
@@ -1066,14 +1094,13 @@ def look(name):
     return {"color": colour, "linestyle": "-" if "active" in name or "Adam" in name else "--"}
 
 
-contenders = list(product(["random", "active"], ["MLE", "OMD"]))
-first = pd.DataFrame(contest(run_collection, contenders, "ridge", 3.0 ** np.arange(-2, 4)))
+contenders = ["random + MLE", "random + OMD", "active + MLE", "active + OMD"]
+first = contest(run_collection, contenders, "ridge", 3.0 ** np.arange(-2, 4))
 result = standings(first, "ridge")
 if enough_data:
     excess = result.excess
-    assert all(
-        0.8 < excess[f"{s} + OMD"] / excess[f"{s} + MLE"] < 1.25 for s in ("random", "active")
-    )
+    for selection in "random", "active":
+        assert 0.8 < excess[f"{selection} + OMD"] / excess[f"{selection} + MLE"] < 1.25
     assert np.ptp(result.accuracy) < 1 and result.work["active + MLE"] > 10 * budget
 
 # %%
@@ -1084,7 +1111,7 @@ axes[0].set(xscale="log", xlabel="labels", ylabel="accuracy on fresh comparisons
 axes[1].set(xscale="log", yscale="log", xlabel="labels", ylabel="excess loss")
 axes[1].legend()
 caption = f"A pool of {3 * budget:,} comparisons, d = {dim}, signal 1.5, tuned ridges. {bands}"
-show(fig, "06_active_and_one_pass", caption, first)
+show(fig, "06_active_and_one_pass", "All four end close together. " + caption, first)
 
 # %% [markdown]
 # In the table, "work" counts a row once for each round that learns from it, and "error" is the
@@ -1095,17 +1122,17 @@ show(fig, "06_active_and_one_pass", caption, first)
 # ### SGD or Adam, with no matrix at all
 #
 # For a large model even $d^2$ numbers are too many. The paper's variant (its Algorithm 5) stores no
-# Hessian, and has no guarantee. In round $t$ of $T$ it takes the mean gradient $g$ and the mean
-# Hessian of the new batch alone, lets a growing multiple of $I$ stand in for the past, and solves
+# Hessian, and has no guarantee. Now $t = 1, \dots, T$ counts batches. It takes the mean loss of the
+# new batch alone, lets a growing multiple of $I$ stand in for the past, and solves
 #
 # $$
-# (\nabla^2\ell_{\mathrm{batch}} + \lambda_t I) \, v = g, \qquad \lambda_t = 0.8 \, t / T.
-# \tag{6.23}
+# (\nabla^2\ell_{\mathrm{batch}} + \lambda_t I) v = \nabla\ell_{\mathrm{batch}},
+# \qquad \lambda_t = 0.8 t / T. \tag{6.23}
 # $$
 #
 # It does so roughly, by three steps of *conjugate gradients*. Each step minimises the quadratic
 # whose minimiser is $v$ along one direction, chosen so as not to undo the earlier steps. It needs
-# only a Hessian-vector product, and by (6.2) that is a mean of $\dot\sigma \, z \, (z^\top v)$,
+# only a Hessian-vector product, and by (6.2) that is a mean of $\dot\sigma z (z^\top v)$,
 # which costs $O(d)$ a row.
 
 
@@ -1130,14 +1157,14 @@ assert_allclose(direction(*case), hessian_direction(*case), atol=1e-10)
 # gradient descent. "OMD + Adam" hands $v$ to Adam (recalled), which moves each coordinate by
 #
 # $$
-# -\gamma \, \frac{\text{mean of the past } v \text{, with weights } 0.9^{\mathrm{age}}}
+# -\gamma \frac{\text{mean of the past } v \text{, with weights } 0.9^{\mathrm{age}}}
 # {\sqrt{\text{mean of the past } v^2 \text{, with weights } 0.999^{\mathrm{age}}} + 10^{-8}}.
 # \tag{6.24}
 # $$
 #
 # "MLE + SGD" and "MLE + Adam" use plain gradients, and in each round make one more shuffled pass
-# over all the labels so far. We add a control of our own, "gradient", which is one pass with $g$ in
-# place of $v$. It shows what (6.23) contributes. All rates are constant, and all are tuned alike.
+# over all the labels so far. We add a control of our own, "gradient", which is one pass with the
+# gradient for $v$. It shows what (6.23) contributes. All rates are constant, and tuned alike.
 
 # %%
 adam = Adam(0.1)
@@ -1145,21 +1172,16 @@ moves, ages = [adam.move(v) for v in data.Z], np.arange(32)[::-1]
 size = np.sqrt(np.average(data.Z**2, axis=0, weights=0.999**ages)) + 1e-8
 assert_allclose(moves[-1], -0.1 * np.average(data.Z, axis=0, weights=0.9**ages) / size)  # (6.24)
 
-contenders = list(product(["MLE", "OMD", "gradient"], ["SGD", "Adam"]))
-second = pd.DataFrame(contest(run_optimiser, contenders, "rate", 2.0 ** np.arange(-11, 6)))
+contenders = [f"{a} + {b}" for a, b in product(["MLE", "OMD", "gradient"], ["SGD", "Adam"])]
+second = contest(run_optimiser, contenders, "rate", 2.0 ** np.arange(-11, 6))
 stored_hessian, result = result.excess["random + OMD"], standings(second, "rate")
 
 # %%
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.9))
 looks = {name: look(name) for name in result.index}
+stored = first[first.method == "random + OMD"].assign(method="stored Hessian")
 draw(axes[0], second, "labels", "excess", looks)
-draw(
-    axes[0],
-    first[first.method == "random + OMD"].assign(method="stored Hessian"),
-    "labels",
-    "excess",
-    {"stored Hessian": {"color": plots.GREEN}},
-)
+draw(axes[0], stored, "labels", "excess", {"stored Hessian": {"color": plots.GREEN}})
 draw(axes[1], cost[cost.method.isin(looks)].assign(seed=0), "labels", "microseconds", looks)
 axes[0].set(xscale="log", yscale="log", xlabel="labels", ylabel="excess loss")
 axes[1].set(xscale="log", yscale="log", xlabel="labels so far", ylabel="microseconds a round")
@@ -1201,7 +1223,8 @@ if enough_data:
 #
 # A KL-regularised policy remembers its reward. Use (6.13) to write the chance (6.1) that $a$ is
 # preferred to $a'$ in terms of $\pi_\tau$, $\pi_0$ and $\tau$ alone. Define
-# `implied_chance(policy, reference, tau, a, other)` for one prompt.
+# `implied_chance(policy, reference, tau, a, other)` for one prompt, where `policy` and `reference`
+# are arrays of $A$ probabilities, and `a` and `other` are indices into them.
 
 # %% [markdown] tags=["solution"]
 # Taking logarithms in (6.13) gives $r(a) = \tau \log(\pi_\tau(a) / \pi_0(a)) + \tau \log N$. The
@@ -1233,9 +1256,13 @@ for pair in ([0, 1], [4, 2]):
 # ### Exercise 6.2 (implement)
 #
 # Scoring a pool of $n$ rows afresh costs $O(n d^2)$. Show from (6.7) that a pick lowers each score
-# $z^\top P z$ by $s \, (z^\top u)^2$, which costs only $O(n d)$. Define `pick(theta, P, pool, k)`,
-# which returns $k$ different rows, each the most uncertain after the earlier ones. The labels have
-# not arrived, so $\theta$ stays put and $m = 0$.
+# $z^\top P z$ by $s (z^\top u)^2$, which costs only $O(n d)$. Define `pick(theta, P, pool, k)`,
+# which returns the indices of $k$ different rows of `pool`, in order, each the most uncertain after
+# the earlier ones. The labels have not arrived, so $\theta$ stays put and $m = 0$.
+
+# %% [markdown] tags=["solution"]
+# By (6.7), $z^\top (P - s u u^\top) z = z^\top P z - s (z^\top u)^2$ for every row $z$ of the pool.
+# All the products $z^\top u$ together are one product of the pool with a vector.
 
 
 # %% tags=["solution"]
@@ -1262,7 +1289,11 @@ assert np.array_equal(pick(general.theta, inv(general.hessian), data.fresh, 20),
 # We blamed the loss at the strong signal on steps that are too small, and (6.10) does ask for a
 # step that grows with $B$. Test that explanation. Define `best_step(signal)`, the step among 1, 2,
 # 4, 8 and 16 at which `RewardModel(step=step)` has the least mean excess loss on
-# `Stream(seed, 3_000, signal)` for seeds 100 to 109. The check uses other seeds.
+# `Stream(seed, 3_000, signal)` for seeds 100 to 109. The check calls it at signals 1.5 and 15, and
+# tries your step on other seeds.
+
+# %% [markdown] tags=["solution"]
+# The explanation survives: the strong signal wants a larger step, and gains much from it.
 
 
 # %% tags=["solution"]
