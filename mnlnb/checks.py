@@ -24,8 +24,10 @@ def shaped(name: str, value: ArrayLike, shape: Shape | None, kinds: str, what: s
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if array.dtype.kind not in kinds and array.size:
-        raise ValueError(f"{name} must hold {what}, not {array.dtype}")
+    if array.dtype.kind not in kinds:
+        if array.size:
+            raise ValueError(f"{name} must hold {what}, not {array.dtype}")
+        array = np.empty(array.shape, bool)  # such as [], which converts to any kind
     if shape is None or array.shape == shape:
         return array
     if array.ndim != len(shape) or any(

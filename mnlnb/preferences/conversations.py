@@ -12,7 +12,7 @@ Turn = tuple[str, str]  # the speaker and the text
 _SPEAKERS = {"human": "User", "gpt": "Assistant", "bot": "Assistant", "model": "Assistant"}
 TEXT_KEYS = "content", "value", "text", "response"
 _MESSAGE_LIST = re.compile(r"""\[\s*\{\s*["'](role|content|from)["']\s*:""")
-_ITEM_END = re.compile(r"""('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[}\d.])(\s+(?=[-'"{\d]))?""")
+_ITEM_END = re.compile(r"""('(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?|[}\d.])(\s+(?=[-'"{\d]))?""")
 
 
 def parsed(cell: Any) -> Any:
@@ -24,7 +24,7 @@ def parsed(cell: Any) -> Any:
         source = _ITEM_END.sub(lambda end: end[1] + ("," if end[2] else ""), cell)
         failures = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
         with suppress(*failures), warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(source)
+            return json.loads(json.dumps(ast.literal_eval(source)))  # only what JSON can hold
     return cell
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mnlnb.preferences.conversations import (
@@ -71,12 +71,18 @@ def number(name: str, value: Any) -> float | None:
     return result
 
 
+def found_columns(names: Sequence[str]) -> str:
+    """For a message. The first line of a file that is no table may be of any length."""
+    more = f" and {len(names) - 50:,} more" if len(names) > 50 else ""
+    return f"found the columns {', '.join(repr(name[:80]) for name in names[:50])}{more}"
+
+
 class Layout:
     """Finds each role's column among `names`. `columns` maps a role to a column of another name."""
 
     def __init__(self, names: Iterable[str], columns: Mapping[str, str]) -> None:
         names = list(names)
-        found = f"found the columns {', '.join(map(repr, names))}"
+        found = found_columns(names)
         self.column = {plain(name): name for name in names}
         for name in names:
             if (other := self.column[plain(name)]) != name and plain(name) in ROLES:
@@ -122,9 +128,8 @@ class Layout:
             raise ValueError(f"{self.column[self.sides[0]]} must be a list, in JSON if it is text")
         return items
 
-    def texts(self, row: Row) -> tuple[str, list[str]] | None:
-        """The prompt and the responses, or None if one of those is missing."""
-        cells = self.candidates(row)
+    def texts(self, row: Row, cells: list[Any]) -> tuple[str, list[str]] | None:
+        """The prompt and the `candidates` as texts, or None if one of those is missing."""
         given = [self.get(row, role) for role in self.prompts if not is_blank(self.get(row, role))]
         if self.sides == PAIRS[1] and given and (sides := rounds(given[0], cells)):
             given = []
@@ -139,10 +144,9 @@ class Layout:
             return split_texts(cells)
         return split_messages(prompt, sides)
 
-    def scores(self, row: Row) -> list[float | None]:
-        """One for each of a list of completions."""
-        items, given = self.candidates(row), parsed(self.get(row, "scores"))
-        if is_blank(given):
+    def scores(self, row: Row, items: list[Any]) -> list[float | None]:
+        """One for each of the `candidates` in a list of completions."""
+        if is_blank(given := parsed(self.get(row, "scores"))):
             given = [
                 next((item[key] for key in SCORES if key in item), None)
                 if isinstance(item, dict)

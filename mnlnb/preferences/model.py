@@ -13,9 +13,10 @@ from tqdm import tqdm
 
 from mnlnb import checks, storage
 from mnlnb.checks import Array
-from mnlnb.preferences.encoders import HASHED, SURFACE, Encoder
+from mnlnb.preferences.conversations import parsed
+from mnlnb.preferences.encoders import BUCKETS, HASHED, SURFACE, Encoder
 from mnlnb.preferences.history import History, fingerprint, texts_only
-from mnlnb.preferences.layouts import WANTED
+from mnlnb.preferences.layouts import WANTED, found_columns
 from mnlnb.preferences.metrics import Metrics
 from mnlnb.preferences.reader import Preference
 from mnlnb.rlhf.reward_model import RewardModel, log_losses
@@ -135,22 +136,35 @@ class PreferenceModel:
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
         with storage.reading(path) as arrays:
-            reward, about = RewardModel.from_arrays(arrays), json.loads(str(arrays["encoder"]))
-            if about["format"] != FEATURES_FORMAT:
-                raise ValueError(f"its features have format {about['format']}; upgrade mnlnb")
-            model = cls(about["settings"].pop("name"), **about["settings"])
-            if model.encoder.checksum != about["checksum"]:
+            reward = RewardModel.from_arrays(arrays)
+            name, options, checksum = _about_encoder(str(arrays["encoder"]))
+            model = cls(name, **options)
+            if model.encoder.checksum != checksum:
                 raise ValueError(f"{model.encoder.settings['name']} has other weights than it had")
+            if name == HASHED:
+                checks.shaped("thetas", reward.coef_, (BUCKETS + SURFACE,), "f", "floats")
             seen = checks.shaped("seen", arrays["seen"], (reward.n_seen_,), "u", "fingerprints")
+            checks.refuse_where("seen", seen, seen[:-1] > seen[1:], "the next is less")
         model.reward, model._seen = reward, seen.astype(np.uint64)
         return model
+
+
+def _about_encoder(text: str) -> tuple[str, dict[Any, Any], str]:
+    """The encoder's name, options and checksum, from the JSON that `save` wrote."""
+    match parsed(text):
+        case {"format": int(version)} if version != FEATURES_FORMAT:
+            raise ValueError(f"its features have format {version}; upgrade mnlnb")
+        case {"format": int(), "settings": {"name": str(name), **options}, "checksum": str(mark)}:
+            if options.keys() <= {"layers", "prompt_tokens", "response_tokens"}:
+                return name, options, mark
+    raise ValueError(f"encoder is {text[:200]!r}, which does not describe an encoder")
 
 
 def nothing_labelled(records: Iterable[Preference], skipped: Counter[str]) -> str:
     """Why records gave no labelled pair."""
     reasons = "".join(f"; {count} skipped: {reason}" for reason, count in skipped.items())
     if names := getattr(records, "names", ()):
-        reasons += f"; found the columns {', '.join(names)}, but wanted {WANTED}"
+        reasons += f"; {found_columns(names)}, but wanted {WANTED}"
     return f"there are no labelled pairs{reasons}"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import combinations
 from numbers import Real
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mnlnb.preferences.conversations import is_chat
 from mnlnb.preferences.layouts import ROLES, Layout
@@ -17,6 +17,7 @@ from mnlnb.storage import PathLike
 
 MOST_COMPLETIONS = 256  # in one row, since every two of them make a pair
 T = TypeVar("T")
+Convert = Callable[[Layout, Row, list[Any], str, list[str]], list[T]]  # cells, prompt and texts
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,10 @@ class Preferences:
     def candidates(self) -> Iterator[tuple[str, list[str], Row]]:
         """Each row's prompt and all its responses, with the columns that hold neither."""
         return self._each(
-            lambda layout, row, prompt, texts: [(prompt, texts, _extras(layout, row))]
+            lambda layout, row, _, prompt, texts: [(prompt, texts, _extras(layout, row))]
         )
 
-    def _each(self, convert: Callable[[Layout, Row, str, list[str]], list[T]]) -> Iterator[T]:
+    def _each(self, convert: Convert[T]) -> Iterator[T]:
         self.skipped.clear()
         try:
             for place, row in self.table:
@@ -80,9 +81,7 @@ class Preferences:
         except ValueError as error:
             raise ValueError(f"{self.table.source}: {error}") from None
 
-    def _convert(
-        self, row: Row, convert: Callable[[Layout, Row, str, list[str]], list[T]]
-    ) -> list[T]:
+    def _convert(self, row: Row, convert: Convert[T]) -> list[T]:
         if not isinstance(row, dict):
             raise ValueError(f"a row must be an object with named fields, not {str(row)[:40]!r}")
         self.names = tuple(row)
@@ -90,12 +89,15 @@ class Preferences:
             self.skipped["an empty row"] += 1
             return []
         layout = self._layout(self.names)
-        if (texts := layout.texts(row)) is None:
+        cells = layout.candidates(row)
+        if (texts := layout.texts(row, cells)) is None:
             self.skipped["a response is missing"] += 1
             return []
-        return convert(layout, row, *texts)
+        return convert(layout, row, cells, *texts)
 
-    def _pairs(self, layout: Layout, row: Row, prompt: str, texts: list[str]) -> list[Preference]:
+    def _pairs(
+        self, layout: Layout, row: Row, cells: list[Any], prompt: str, texts: list[str]
+    ) -> list[Preference]:
         if len(layout.sides) == 2:
             kept, names = row | layout.blank, [layout.column[side] for side in layout.sides]
             chats = [is_chat(row[name]) for name in names]
@@ -107,11 +109,11 @@ class Preferences:
         if len(texts) < 2:
             self.skipped["only one response"] += 1
             return []
-        pairs, extras = [], _extras(layout, row)
-        for (first, a), (second, b) in combinations(zip(texts, layout.scores(row), strict=True), 2):
+        pairs, extras, scores = [], _extras(layout, row), layout.scores(row, cells)
+        for (first, a), (second, b) in combinations(zip(texts, scores, strict=True), 2):
             label = None if a is None or b is None else 0.5 if a == b else float(a > b)
-            cells = {"prompt": prompt, "response_a": first, "response_b": second, "winner": ""}
-            pairs.append(Preference(prompt, first, second, label, extras | cells))
+            pair = {"prompt": prompt, "response_a": first, "response_b": second, "winner": ""}
+            pairs.append(Preference(prompt, first, second, label, extras | pair))
         return pairs
 
 

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -45,8 +46,7 @@ class Table:
             if magic == b"PK\x03\x04":
                 raise ValueError("this is a workbook or a zip archive; save the table as CSV")
             if magic == b"PAR1":
-                batches = lm_module("pyarrow.parquet").ParquetFile(raw).iter_batches(1024)
-                yield from _numbered(row for batch in batches for row in batch.to_pylist())
+                yield from _numbered(_parquet_rows(raw))
                 return
             stream: Any = gzip.GzipFile(fileobj=raw) if magic[:2] == b"\x1f\x8b" else raw
             try:
@@ -105,13 +105,13 @@ class Table:
         ]
         widest = max(guesses[:12], key=lambda guess: len(guess[2]))
         above, self.delimiter, names = next((g for g in guesses if self.is_header(g[2])), widest)
-        if repeated := {name for name in names if name and names.count(name) > 1}:
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise ValueError(f"line {above + 1}: there are two columns named {repeated.pop()!r}")
         if not self.is_header(names):
             yield f"line {above + 1}", dict.fromkeys(names)  # for the caller to refuse
         spaced = f"{self.delimiter} " in head[above]
         reader = csv.reader(
-            chain(head[above + 1 :], file),
+            chain(head[above + 1 :], _lines(file)),
             delimiter=self.delimiter,
             skipinitialspace=spaced,
             strict=True,
@@ -133,6 +133,22 @@ class Table:
                 raise ValueError(f"{place}: {len(cells)} cells, but the header has {width}")
             named = zip_longest(names, cells, fillvalue="")
             yield place, {name: _cell(text) for name, text in named if name or text}
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    while line := file.readline(LONGEST_ROW + 1):
+        if len(line) > LONGEST_ROW:
+            raise ValueError(f"a row is past {LONGEST_ROW:,} characters")
+        yield line
+
+
+def _parquet_rows(file: IO[bytes]) -> Iterator[Row]:
+    parquet, arrow_error = lm_module("pyarrow.parquet"), lm_module("pyarrow").ArrowException
+    try:
+        for batch in parquet.ParquetFile(file).iter_batches(1024):
+            yield from batch.to_pylist()
+    except (arrow_error, OSError, ValueError, OverflowError) as error:
+        raise ValueError(f"the Parquet data are damaged: {error}") from None
 
 
 def _numbered(rows: Iterator[Row]) -> Iterator[tuple[str, Row]]:

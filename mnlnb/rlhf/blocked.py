@@ -106,9 +106,13 @@ class Track:
         basis = np.eye(len(root)) if self.basis is None else self.basis
         return np.ascontiguousarray(blas.dtrsm(1.0, root, basis))
 
-    def is_definite(self) -> bool:
-        factorable = lapack.dpotrf(self.inverse)[1] == 0
-        return factorable and (self.basis is None or bool((self.basis.diagonal() > 0).all()))
+    def could_follow(self, ridge: float) -> bool:
+        """Whether P is positive definite and no larger than it starts, as learning leaves it."""
+        with np.errstate(all="ignore"):
+            axes = self.inverse.diagonal()
+            if self.basis is not None:
+                axes = np.append(axes / ridge, self.variances(np.eye(len(axes))))
+            return lapack.dpotrf(self.inverse)[1] == 0 and bool((axes * ridge < 2).all())
 
     def _into_basis(self, rows: Array) -> Array:
         return rows if self.basis is None else blas.dtrsm(1.0, self.basis.T, rows.T, lower=1).T

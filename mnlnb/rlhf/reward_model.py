@@ -92,6 +92,8 @@ class RewardModel(ClassifierMixin, BaseEstimator):
         if not auto:
             checks.positive('ridge, if not "auto",', self.ridge)
         bound = np.inf if self.bound is None else checks.positive("bound", self.bound, or_inf=True)
+        if bound < 1e-100:  # its square must not underflow
+            raise ValueError(f"bound must be at least 1e-100, not {bound}")
         return auto, checks.positive("step", self.step), bound
 
     def _begin(self, ridges: Array, tracks: list[Track], early: Array) -> None:
@@ -204,7 +206,7 @@ class RewardModel(ClassifierMixin, BaseEstimator):
         seen, learned = checks.indices("rows", arrays["rows"], (2,), 2**62).tolist()
         ridges = _stored("ridges", arrays, len(MULTIPLES) if auto and learned else 1)
         checks.refuse_where("ridges", ridges, ridges < 1e-300, "must be positive")
-        tracks = _stored_tracks(arrays, len(ridges))
+        tracks = _stored_tracks(arrays, ridges)
         kept = learned if auto and learned < EARLY_ROWS else 0
         early = checks.floats("early", arrays["early"], (kept, len(tracks[0].theta) + 1))
         checks.unit_interval("the labels in early", early[:, -1])
@@ -248,7 +250,8 @@ def _stored(name: str, arrays: Mapping[str, Any], *shape: int | str, finite: boo
     return array.astype(float, copy=False)
 
 
-def _stored_tracks(arrays: Mapping[str, Any], count: int) -> list[Track]:
+def _stored_tracks(arrays: Mapping[str, Any], ridges: Array) -> list[Track]:
+    count = len(ridges)
     thetas = checks.floats("thetas", _stored("thetas", arrays, count, "d"))
     dim = checks.integer("the length of thetas", thetas.shape[1])
     packed = _stored("inverses", arrays, count, dim * (dim + 1) // 2)
@@ -259,8 +262,8 @@ def _stored_tracks(arrays: Mapping[str, Any], count: int) -> list[Track]:
         if f"basis_{i}" in arrays:
             track.basis = np.zeros((dim, dim))
             track.basis[upper] = _stored(f"basis_{i}", arrays, packed.shape[1])
-        if not track.is_definite():
-            raise ValueError(f"inverses[{i}], or its basis, is not positive definite")
+        if not track.could_follow(ridges[i]):
+            raise ValueError(f"inverses[{i}] is not positive definite, or is past 1/ridge")
     return tracks
 
 
