@@ -1,21 +1,24 @@
 # %% [markdown]
 # # 07. Real preferences
 #
-# In chapter 06 every label obeyed the Bradley-Terry model, because we drew it from that model. Real
-# labels owe us nothing. The talk ends with two experiments on UltraFeedback, a collection of
-# prompts and responses rated by GPT-4, and reports that one pass is about as accurate as the
-# maximum likelihood estimate (MLE) at a fraction of the cost. **Does that hold on real text? And
-# how large must a difference be before a few thousand labels can show it?**
+# In chapter 06 every label obeyed the Bradley-Terry model. Real labels owe us nothing. The talk
+# ends with two experiments on UltraFeedback, a collection of prompts and responses rated by GPT-4,
+# and reports that one pass is about as accurate as the maximum likelihood estimate (MLE) at a
+# fraction of the cost. **Does that hold on real text? And how large must a difference be before a
+# few thousand labels can show it?**
 #
-# You need the one-pass update (6.7) and the two experiments at the end of chapter 06. "The paper"
-# is again Li, Qian, Zhao and Zhou (arXiv 2502.07193). It uses a language model with 8 billion
-# parameters. Ours has 135 million, and we use only its first ten blocks, on a few thousand pairs
-# labelled by GPT-4. So this is a small relative of the talk's experiment, and not a replication.
+# "The paper" is again Li, Qian, Zhao and Zhou (arXiv 2502.07193). Its language model has 8 billion
+# parameters. Ours has 135 million, and we use only its first ten blocks, on a few thousand pairs.
+# So this is a small relative of the talk's experiment, and not a replication.
 #
-# Each experiment appears twice. **This run** is computed now, from the parameters below. By default
-# it uses a corpus that we generate from a known rule, and needs no download. **UltraFeedback** is
-# the stored result of the same code on real data, and it is what the text discusses. The last
-# section shows how to bring a file of your own.
+# Each table appears twice. **This run** is computed now, by default on a corpus that we generate
+# from a known rule, with no download. **UltraFeedback** is the stored result of the same code on
+# real data, and it is what the text discusses.
+#
+# **A short route.** You need the one-pass update (6.7) and the two experiments at the end of
+# chapter 06. The core is "From texts to features", "How to compare two learners", "What is there to
+# beat?" and "The first experiment". The other sections can wait, and "Your own file" stands alone.
+# Run every cell, but do not stop to read those marked as bookkeeping.
 
 # %% tags=["parameters"]
 data = ""  # a file or a data set, or "" to generate one; full: "trl-lib/ultrafeedback_binarized"
@@ -25,6 +28,7 @@ pairs = 600  # use at most this many labelled pairs, the first in the file; full
 folds = 3  # parts for cross-validation, at least 3; full: 5
 seeds = 2  # orders in which each learner meets its training pairs; full: 3
 rounds = 3  # rounds of labelling in the first experiment; full: 10
+jobs = -1  # processes for tuning; -1 is one for each core
 
 # %%
 import hashlib
@@ -48,7 +52,8 @@ from sklearn.utils import murmurhash3_32
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
-from mnlnb import Preference, PreferenceModel, RewardModel, plots, read_preferences
+# %%
+from mnlnb import Preference, PreferenceModel, RewardModel, each, plots, read_preferences
 from mnlnb.chapter import show, use_style
 from mnlnb.cli import app
 from mnlnb.preferences.encoders import SURFACE, Encoder, surface_features
@@ -61,9 +66,8 @@ use_style()
 one_thread = threadpool_limits(1, "blas")  # so that processor times compare
 
 # %% [markdown]
-# Identities are checked on every run, and so is what we say of UltraFeedback. We cannot know what
-# your data will show, so findings about this run are checked only on the generated corpus, at the
-# default size or above.
+# Identities, and what we say of UltraFeedback, are checked on every run. Findings about this run
+# are checked only on the generated corpus, at the default size or above.
 
 # %%
 enough_data = not data and encoder == "hashed" and pairs >= 600
@@ -77,7 +81,7 @@ enough_data = not data and encoder == "hashed" and pairs >= 600
 # *content* vector $c(x, a)$ and eight *surface* features $s(a)$:
 #
 # $$
-# \phi(x, a) = \Big( w \, \frac{c(x, a)}{\lVert c(x, a) \rVert}, \; s(a) \Big). \tag{7.1}
+# \phi(x, a) = \Big( w \frac{c(x, a)}{\lVert c(x, a) \rVert}, s(a) \Big). \tag{7.1}
 # $$
 #
 # The surface features are what one sees without reading: the log of the length and its square, the
@@ -124,9 +128,8 @@ assert_allclose(z, Encoder("hashed").differences([example])[0], atol=1e-12)
 # c(x, a) = \frac1n \sum_{i = m + 1}^{m + n} e_i. \tag{7.2}
 # $$
 #
-# The model is never trained, so each text goes through it once, and the library keeps the result on
-# disk. The check below runs when `encoder` names a language model. Its tolerance allows for 16-bit
-# arithmetic.
+# The model is never trained, so each text goes through it once. The check below runs when `encoder`
+# names a language model, and allows for 16-bit arithmetic.
 
 # %%
 options = {"layers": layers} if encoder != "hashed" and layers else {}
@@ -139,7 +142,7 @@ if encoder != "hashed":
     with torch.inference_mode():
         states = network.model(torch.tensor([head + body], device=network.device)).last_hidden_state
     content = states[0, len(head) :].float().mean(axis=0).cpu().numpy()  # (7.2)
-    found = encode([example.prompt], [example.first])[0, :-SURFACE]
+    found = encode([example.prompt], [example.first])[0, :-SURFACE]  # SURFACE is 8
     assert norm(8 * content / norm(content) - found) < 0.4  # (7.1)
 
 # %% [markdown]
@@ -178,17 +181,16 @@ print("generated:", sample[0].first, sample[0].second, f"label {sample[0].label}
 # ### The whole pipeline
 #
 # Features, differences and the update (6.7) with step $\eta = 1$ are all that there is to a
-# one-pass reward model for text. Here $P$ is the inverse of the accumulated Hessian, and starts at
-# $I / \lambda$ for a ridge $\lambda = 1$. The library's `PreferenceModel` must give the same
-# rewards.
+# one-pass reward model for text. As there, $P$ is the inverse of the accumulated Hessian, and the
+# ridge is $\lambda = 1$. The library's `PreferenceModel` must give the same rewards.
 
 # %%
-theta, P = np.zeros(520), np.eye(520)
+theta, P = np.zeros(520), np.eye(520)  # 512 buckets and 8 surface features
 for pair in sample[:100]:
     z = hashed_features(pair.first) - hashed_features(pair.second)
     u, p = P @ z, expit(z @ theta)
     theta = theta + (pair.label - p) / (1 + p * (1 - p) * (z @ u)) * u  # (6.7)
-    slope = expit(z @ theta) * expit(-z @ theta)
+    slope = expit(z @ theta) * expit(-z @ theta)  # the curvature at the new theta
     P -= np.outer(slope / (1 + slope * (z @ u)) * u, u)
 
 model, texts = PreferenceModel("hashed", ridge=1.0), [pair.first for pair in sample[-20:]]
@@ -198,8 +200,8 @@ assert_allclose(model.score("", texts), [hashed_features(t) @ theta for t in tex
 # %% [markdown]
 # ## The data
 #
-# We now load this run's pairs and encode them. Nothing in (7.1) is fitted, so it does no harm to
-# encode all the pairs before deciding which to hold out.
+# Nothing in (7.1) is fitted, so it does no harm to encode all the pairs before deciding which to
+# hold out. Each pair gives a row of `Z`, a label in `y`, and its prompt's number in `prompts`.
 
 # %%
 source = read_preferences(data) if data else generate(0)
@@ -213,12 +215,11 @@ if min(folds, len(set(prompts))) < 3:
 Z, y = encode.differences(records), np.array([pair.label for pair in records], float)
 
 # %% [markdown]
-# A stored table must never be mistaken for another. So each carries a digest of the texts, labels
-# and settings that produced it, and only one digest may go by the name of UltraFeedback. The
-# function `report` prints this run's table and the stored one, draws the stored one, and returns it
-# for checking. If you gave a file, it draws yours as well.
+# Each table carries a digest of its texts, labels and settings, and only one digest may go by the
+# name of UltraFeedback.
 
 # %%
+# Bookkeeping: which run is this? `jobs` changes no score, and so is no part of the digest.
 ULTRAFEEDBACK = "run-1913c488d60b643d"
 CREDIT = (
     "UltraFeedback (Cui et al., arXiv 2310.01377; MIT licence; labelled by GPT-4): 2,726 pairs of "
@@ -237,6 +238,7 @@ this_run += f"{folds} folds, {seeds} seeds."
 
 # %%
 def report(name, table, describe, draw, caption):
+    """Bookkeeping: print this run's table, then print, draw and return the stored one."""
     table = stored = table.assign(digest=digest)
     if digest != ULTRAFEEDBACK:
         print(f"THIS RUN. {this_run}", describe(table), "", sep="\n")
@@ -258,17 +260,18 @@ def report(name, table, describe, draw, caption):
 # gradient is zero, whatever $\theta$ is. The label is wasted, and nothing warns us.
 #
 # The library therefore budgets the two apart. It keeps the last 128 tokens of the prompt, where the
-# question tends to be, and the first 384 of the response. Let us count the pairs that each way
-# loses, giving three quarters of the budget to the response. We count in words, so as to need no
-# tokeniser. A word is usually a token or more, so a budget in tokens loses more.
+# question tends to be, and the first 384 of the response. We count the pairs that each way loses,
+# in words so as to need no tokeniser. A word is usually a token or more, so a budget in tokens
+# loses more.
 
 # %%
 split = [(len(p.prompt.split()), p.first.split(), p.second.split()) for p in records]
 rows = []
 for words in 2 ** np.arange(5, 11):
-    room = [max(words - length, 0) for length, _, _ in split]
+    room = [max(words - length, 0) for length, _, _ in split]  # what the prompt leaves
     together = np.mean([a[:n] == b[:n] for n, (_, a, b) in zip(room, split, strict=True)])
-    apart = np.mean([a[: 3 * words // 4] == b[: 3 * words // 4] for _, a, b in split])
+    own = 3 * words // 4  # the response's share, as 384 is of 512
+    apart = np.mean([a[:own] == b[:own] for _, a, b in split])
     rows.append((words, 100 * together, 100 * apart))
 lost = pd.DataFrame(rows, columns=["words", "cut together", "cut apart"]).assign(
     ties=np.sum(y == 0.5),
@@ -278,6 +281,7 @@ lost = pd.DataFrame(rows, columns=["words", "cut together", "cut apart"]).assign
 
 
 # %%
+# Bookkeeping: the table and the figure.
 def describe_lost(table):
     counts = "{ties} ties; {same_text} pairs of equal texts; {same_content} with equal content"
     shares = table.set_index("words")[["cut together", "cut apart"]].T.round(1).to_string()
@@ -298,11 +302,10 @@ assert lost.set_index("words")["cut together"][128] > 20 and lost["cut apart"].m
 assert not lost[["ties", "same_text", "same_content"]].any(axis=None)
 
 # %% [markdown]
-# On UltraFeedback, a joint budget that sounds generous wastes a good part of the labels, while
-# separate budgets lose almost none. With the library's budgets no pair has equal content vectors.
-# Two responses can still agree for their first 384 tokens, and then only the surface features,
-# which see the whole text, can tell them apart; `mnlnb fit` reports such pairs. There are no ties,
-# because this *binarised* form of the data names a winner for every pair.
+# On UltraFeedback, a joint budget that sounds generous wastes many labels, and separate budgets
+# almost none. With the library's, no pair has equal content vectors; `mnlnb fit` reports any that
+# do, since only the surface features can tell their sides apart. There are no ties, because this
+# *binarised* form of the data names a winner for every pair.
 #
 # ## How to compare two learners
 #
@@ -316,42 +319,52 @@ assert not lost[["ties", "same_text", "same_content"]].any(axis=None)
 # Each fold in turn is held out and predicted by a model trained on the rest, and every pair gets
 # one prediction for each seed.
 #
-# **Tune inside the training folds.** A ridge or a learning rate that was chosen by its score on the
-# held-out fold would flatter itself. While fold $i$ is held out, we therefore hold out each other
-# fold $j$ as well, train on what remains, and score on $j$. The setting with the least total loss
-# is then trained on all but $i$. The same fit serves when $i$ and $j$ swap roles, which halves the
-# work. Tuning has a seed of its own.
+# **Tune inside the training folds.** A *setting*, that is, a ridge or a learning rate, would
+# flatter itself if we chose it by its score on the held-out fold. While fold $i$ is held out, we
+# therefore hold out each other fold $j$ as well, train on what remains, and score on $j$. The
+# setting with the least total loss is then trained on all but $i$. The same fit serves when $i$ and
+# $j$ swap roles, which halves the work. Tuning has a seed of its own.
+#
+# In code, a *learner* is a function `learn(X, y, setting, seed)` of training rows and their labels.
+# It returns its $\theta$ at each of a few checkpoints, of which the last is the final fit.
 
 # %%
 fold = np.random.default_rng(0).permutation(prompts.max() + 1)[prompts] % folds
 
 
-def tune(learn, X, grid, y=y):
-    """For each fold, the best setting according to the other folds."""
-    loss = np.zeros((folds, len(grid)))
-    for (i, j), (k, value) in product(combinations(range(folds), 2), enumerate(grid)):
+def tuning_loss(learn, X, y, setting):
+    """For each fold, the setting's total loss on the other folds."""
+    total = np.zeros(folds)
+    for i, j in combinations(range(folds), 2):
         train = (fold != i) & (fold != j)
-        losses = log_losses(X @ learn(X[train], y[train], value, seed=1_000)[-1], y)
-        loss[i, k] += losses[fold == j].sum()
-        loss[j, k] += losses[fold == i].sum()
-    return np.asarray(grid)[loss.round(9).argmin(axis=1)]
+        losses = log_losses(X @ learn(X[train], y[train], setting, seed=1_000)[-1], y)
+        total[i] += losses[fold == j].sum()
+        total[j] += losses[fold == i].sum()
+    return total
+
+
+def tune(learn, X, grid, y=y):
+    """For each fold, the best setting in the grid."""
+    losses = each(partial(tuning_loss, learn, X, y), grid, jobs=jobs)
+    return grid[np.round(losses, 9).argmin(axis=0)]
 
 
 # %% [markdown]
-# A *learner* takes training rows, labels, a setting and a seed, and returns its $\theta$ at each of
-# a few checkpoints. We also note the processor time of the final fits, on one thread. It is
-# reported only when you give `data`, since times differ from run to run.
+# The final fits are timed, on one thread, so even `--resume` repeats them. Times vary, and are
+# reported only when you give `data`.
 
 
 # %%
 def held_out(learn, X, grid):
     """Predicted gaps (seeds, checkpoints, pairs), and some facts about the fits."""
-    settings, gaps, seconds = tune(learn, X, grid) if len(grid) > 1 else [*grid] * folds, 0, 0
-    for i, value in enumerate(settings):
+    settings = tune(learn, X, grid) if len(grid) > 1 else [*grid] * folds
+    learn(X[:64], y[:64], settings[0], 0)  # so that no timed fit waits for code to load
+    gaps, seconds = 0, 0
+    for i, setting in enumerate(settings):
         train, start = (X[fold != i], y[fold != i]), time.process_time()
-        thetas = np.array([learn(*train, value, seed) for seed in range(seeds)])
+        thetas = np.array([learn(*train, setting, seed) for seed in range(seeds)])
         seconds += time.process_time() - start
-        gaps = gaps + (thetas @ X.T) * (fold == i)
+        gaps = gaps + (thetas @ X.T) * (fold == i)  # this model predicts only fold i
     at_edge = np.isin(settings, [grid[0], grid[-1]]).sum() * (len(grid) > 1)
     facts = {"setting": np.median(settings), "at_edge": at_edge}
     return gaps, facts | {"seconds": seconds / folds / seeds if data else np.nan}
@@ -377,7 +390,7 @@ def held_out(learn, X, grid):
 # and $v'$ of two learners on the same pair,
 #
 # $$
-# \mathrm{Var}(v - v') = \mathrm{Var}(v) + \mathrm{Var}(v') - 2 \, \mathrm{Cov}(v, v'), \tag{7.4}
+# \mathrm{Var}(v - v') = \mathrm{Var}(v) + \mathrm{Var}(v') - 2 \mathrm{Cov}(v, v'), \tag{7.4}
 # $$
 #
 # and the covariance cancels most of the rest. So we apply (7.3) to the differences themselves. We
@@ -394,20 +407,18 @@ def mean_and_error(values, groups=prompts):
     return v.mean(), np.sqrt(variance)
 
 
-texts = [text for pair in sample[100:] for text in (pair.first, pair.second)]
-gaps, labels = -np.diff(model.score("", texts))[::2], np.array([p.label for p in sample[100:]])
-groups = pd.factorize(pd.Series([pair.prompt for pair in sample[100:]]))[0]
-found, expected = (
-    mean_and_error(log_losses(gaps, labels)[None], groups),
-    model.evaluate(sample[100:]),
-)
-assert_allclose(found, [expected["log_loss"], expected["log_loss_se"]])
+unseen = sample[100:]  # on these, the library's `evaluate` must agree
+gaps = model.score("", [p.first for p in unseen]) - model.score("", [p.second for p in unseen])
+losses = log_losses(gaps, np.array([p.label for p in unseen]))
+groups, library = pd.factorize(pd.Series([p.prompt for p in unseen]))[0], model.evaluate(unseen)
+assert_allclose(mean_and_error(losses[None], groups), [library["log_loss"], library["log_loss_se"]])
 
 # %% [markdown]
 # We add a third score. The model's *confidence* in the side that it favours is
 # $\sigma(\lvert g \rvert)$, and its *overconfidence* is that less its accuracy. A model that means
 # what it says has a mean overconfidence of zero. Accuracy and overconfidence are in percentage
-# points. A row named "A − B" is a paired difference.
+# points. A row named "A − B" is a paired difference, or *contrast*: a negative log-loss there
+# favours A.
 
 
 # %%
@@ -417,22 +428,20 @@ def scores(gaps):
 
 
 def summary(runs, contrasts, labels):
-    """A row for each method at each checkpoint, and then the same for each contrast."""
-    entries = [
-        ({"method": name, "labels": round(count)} | facts, scores(gaps[:, k]))
-        for name, (gaps, facts) in runs.items()
-        for k, count in enumerate(labels)
-    ]
-    for (a, b), (k, count) in product(contrasts, enumerate(labels)):
-        difference = scores(runs[a][0][:, k]) - scores(runs[b][0][:, k])
-        entries.append(({"method": f"{a} − {b}", "labels": round(count)}, difference))
-    for row, values in entries:
-        for name, value in zip(("loss", "accuracy", "over"), values, strict=True):
-            row[name], row[f"{name}_se"] = mean_and_error(value)
-    return pd.DataFrame([row for row, _ in entries])
+    """Bookkeeping: a row for each method, and then each contrast, at each count of labels."""
+    scored = {name: scores(gaps) for name, (gaps, _) in runs.items()}
+    scored |= {f"{a} − {b}": scored[a] - scored[b] for a, b in contrasts}
+    rows = []
+    for name, (k, count) in product(scored, enumerate(labels)):
+        row = {"method": name, "labels": round(count)} | (runs[name][1] if name in runs else {})
+        for key, values in zip(("loss", "accuracy", "over"), scored[name], strict=True):
+            row[key], row[f"{key}_se"] = mean_and_error(values[:, k])
+        rows.append(row)
+    return pd.DataFrame(rows)
 
 
 # %%
+# Bookkeeping: reading, printing and drawing such a table.
 def final(table):
     return table.drop_duplicates("method", keep="last").set_index("method")
 
@@ -453,6 +462,7 @@ def resolved(table, name, key="loss"):
 
 
 # %%
+# Bookkeeping, continued.
 def intervals(ax, rows, key, label, line):
     ax.errorbar(rows[key], list(rows.index), xerr=2 * rows[f"{key}_se"], fmt="o", color="k", ms=4)
     ax.axvline(line, color=plots.GREY, lw=1, ls=":")
@@ -471,9 +481,9 @@ def methods_and_contrasts(table):
 #
 # Raters tend to like long answers, so the first baseline says that **the longer wins**, with the
 # confidence that this rule earned on the training pairs. Next come MLEs on the **surface** features
-# alone, on **hashed** words with them, and on the language model (**LM**) with them. The last two
-# learners make one pass over the last of these features. One has its ridge tuned as the MLE's is.
-# The other is the **default** `RewardModel()`, which picks its ridge in the stream by (6.9).
+# alone, on **hashed** words with them, and on the language model (**LM**) with them, if the run has
+# one. Two more learners make one pass over the richest features. One has its ridge tuned as the
+# MLE's is. The other is the **default** `RewardModel()`, which picks its ridge in the stream (6.9).
 #
 # Every tuned ridge is one of seven multiples of the mean $\lVert z \rVert^2$ of the training rows.
 # We set two targets before running: an accuracy of 61% or more, and a log-loss for the default
@@ -498,6 +508,7 @@ def default(X, y, _, seed):
 
 
 def longer_wins(X, y, _, seed):
+    """The one feature is +1 if the first response is the longer, and -1 if the second is."""
     share = (agreement(X[:, 0], y).sum() + 1) / (len(y) + 2)
     return [[max(logit(share), 1e-9)]]
 
@@ -519,6 +530,7 @@ mine = summary(runs, contrasts, [training])
 
 
 # %%
+# Bookkeeping: the figure.
 def draw_baselines(table):
     fig, axes = plt.subplots(2, 2, figsize=(9, 5.6), sharey="row")
     methods, differences = methods_and_contrasts(table)
@@ -533,8 +545,7 @@ caption = "Held-out scores and paired differences, with two standard errors each
 baselines = report("baselines", mine, describe, draw_baselines, caption)
 
 # %% [markdown]
-# On the generated corpus we know the best possible score, which is that of the true rule. The
-# learners should fall between it and the baselines. One more check guards the procedure itself:
+# On the generated corpus the learners should fall between the baselines and the true rule. And
 # reversing every label of a held-out fold must not change the setting that is chosen for it.
 
 # %%
@@ -576,16 +587,16 @@ assert resolved(baselines, "default − LM, MLE", "over") == -1
 # ## The first experiment: random or active, MLE or one pass
 #
 # The four contenders are those of chapter 06, where "OMD" (online mirror descent) is the one-pass
-# estimator. The training folds are a pool, and each contender may ask for half of its labels, in
-# equal rounds. (Given the whole pool, active and random selection would end with the same labels.)
-# "Active" asks for the pairs with the largest $\lVert z \rVert_P$, by (6.19). After each round the
-# MLE refits on all its labels, starting from its last fit, while OMD sees only the new ones. Each
-# contender tunes its own ridge over the same seven multiples, and $\eta = 1$. These constants are
-# tuned, and not the theory's.
+# estimator. Each may ask for half of the training labels, in equal rounds; given them all, active
+# and random selection would end alike. "Active" asks for the pairs with the largest
+# $\lVert z \rVert_P$, by (6.19). After each round the MLE refits on all its labels, starting from
+# its last fit, while OMD sees only the new ones. Each tunes its own ridge over the same seven
+# multiples, and $\eta = 1$. These constants are tuned, and not the theory's.
 
 
 # %%
 def checkpoints(trace, count):
+    """The estimates at `count` evenly spaced numbers of labels."""
     wanted = trace.labels[-1] * np.arange(1, count + 1) // count
     return trace.thetas[np.searchsorted(trace.labels, wanted)]
 
@@ -605,6 +616,7 @@ mine["ms"] = 1_000 * mine.seconds / rounds
 
 
 # %%
+# Bookkeeping: the figure of both experiments.
 def look(name):
     colour = plots.RED if "MLE" in name else plots.BLUE if "OMD" in name else plots.GREY
     return {"color": colour, "linestyle": "-" if "active" in name or "Adam" in name else "--"}
@@ -627,6 +639,7 @@ def draw_contest(table):
 
 
 # %%
+# Bookkeeping: their table.
 def describe_contest(table):
     methods = methods_and_contrasts(table)[0]
     facts = {"median setting": methods.setting.map("{:.2g}".format)}
@@ -641,9 +654,8 @@ caption = f"Half of the pool is labelled. {notes}, and include choosing the pair
 collection = report("collection", mine, describe_contest, draw_contest, caption)
 
 # %% [markdown]
-# Here are our UltraFeedback results beside the paper's (checked in the paper), which are for
-# Llama-3-8B features and 6,400 pairs. Its seconds and ours measure different work on different
-# machines, so we give each as a multiple of the time of random + MLE.
+# The paper's results (checked there) are for Llama-3-8B features and 6,400 pairs. Its seconds and
+# ours measure different work on different machines, so we give each relative to random + MLE.
 
 # %%
 ours = methods_and_contrasts(collection)[0]
@@ -699,7 +711,7 @@ assert early.accuracy.max() < -3
 # %% [markdown]
 # ## The second experiment: SGD or Adam
 #
-# Now nobody keeps a matrix, and nobody has a ridge. All the training pairs arrive in random order,
+# Now no learner keeps a matrix or has a ridge. All the training pairs arrive in random order,
 # 32 in a round. "MLE" answers each round with one more pass over all the pairs so far. "OMD" makes
 # a single move, along the conjugate-gradient direction (6.23). Either hands its direction to plain
 # stochastic gradient descent (SGD) or to Adam (6.24). Our control, "gradient", makes a single move
@@ -767,6 +779,7 @@ mine = pd.DataFrame(rows, columns=["method", "bin", "pairs", "confidence", "accu
 
 
 # %%
+# Bookkeeping: the table and the figure.
 def describe_bins(table):
     return table.drop(columns="digest").round(1).to_string(index=False)
 
@@ -813,8 +826,7 @@ assert bins.pairs[small & top].item() > 2 * bins.pairs[~small & top].max()
 # `response_a`, `response_b` and `winner`. Ties and several pairs for a prompt are welcome. With a
 # few dozen pairs, expect nothing to be resolved.
 #
-# To *use* a reward model you need no notebook. We try the commands on three generated files: some
-# labelled pairs, some held out, and some that wait for a label.
+# To *use* a reward model you need only three commands, which we try on generated files.
 
 # %%
 folder, WINNERS = tempfile.TemporaryDirectory(), {1: "a", 0: "b", 0.5: "tie"}
@@ -856,9 +868,8 @@ shell("mnlnb evaluate test.csv --model reward.npz")
 # %% [markdown]
 # Sixty labels are too few for this small test to measure, and the scores may move either way.
 #
-# The same model is a Python object, with methods `update`, `evaluate`, `select`, `score` and
-# `save`. Stopping and resuming changed nothing: it equals a model that saw all the labels at once.
-# For a language model, add `--encoder NAME --layers 10` to the first `fit`, or write
+# The same model is a Python object, and it equals one that saw all the labels at once. For a
+# language model, add `--encoder NAME --layers 10` to the first `fit`, or write
 # `PreferenceModel(NAME, layers=10)`.
 
 # %%
@@ -879,12 +890,11 @@ assert rewards[0] > rewards[1]
 #   labels are nearly certain.
 # - One pass saves time when labels keep arriving. If they all come at once, a single fit of the MLE
 #   at a known ridge is quicker than the default's nine ridges.
-# - Active selection loses at first. By the end the data do not resolve it from random selection,
-#   and they barely resolve Adam from SGD. "Not resolved" does not mean "equal": exercise 7.1 asks
-#   how many pairs a small difference takes.
-# - This is ten blocks of a 135M model on a few thousand pairs, labelled by GPT-4 and not by people.
-#   The pairs came through public copies that we did not compare with the original. The numbers
-#   cannot be ranked against the paper's.
+# - Active selection loses at first, and by the end is not resolved from random selection. Adam is
+#   barely resolved from SGD. "Not resolved" does not mean "equal", as exercise 7.1 shows.
+# - Our model is small, the labels are GPT-4's and not people's, and the pairs came through public
+#   copies that we did not compare with the original. The numbers cannot be ranked against the
+#   paper's.
 # - The pool was fixed beforehand, so our "random" stands in for the talk's on-policy collection. No
 #   policy wrote new responses, and none was trained. We measured how well labels are predicted, and
 #   not the regret or the gap that the theorems bound. Our constants are tuned, and carry no
@@ -897,7 +907,7 @@ assert rewards[0] > rewards[1]
 # Two learners disagree about the winner on a share $q$ of $N$ pairs, with one pair for each prompt
 # and no ties. Their accuracies differ by $\Delta$, as a fraction. Find the standard error of the
 # measured difference, and define `pairs_needed(q, delta)`, the $N$ at which $\Delta$ equals two
-# standard errors.
+# standard errors. The check simulates test sets of that size.
 
 # %% [markdown] tags=["solution"]
 # The difference $v - v'$ on one pair is $\pm 1$ if the learners disagree, and 0 if they agree. So
@@ -912,10 +922,11 @@ def pairs_needed(q, delta):
 
 
 # %%
-count = round(pairs_needed(0.2, 0.01))
-print(f"pairs needed for one point, if the learners disagree on a fifth: {count:,}")
-wins, defeats, _ = np.random.default_rng(0).multinomial(count, [0.105, 0.095, 0.8], 20_000).T
-assert_allclose(2 * np.std((wins - defeats) / count), 0.01, rtol=0.02)
+for q, delta in (0.2, 0.01), (0.3, 0.2):
+    count, chances = round(pairs_needed(q, delta)), [(q + delta) / 2, (q - delta) / 2, 1 - q]
+    wins, defeats, _ = np.random.default_rng(0).multinomial(count, chances, 20_000).T
+    assert_allclose(2 * np.std((wins - defeats) / count), delta, rtol=0.02)
+    print(f"a difference of {delta:.0%} with {q:.0%} disagreement takes {count:,} pairs")
 
 # %% [markdown]
 # ### Exercise 7.2 (implement)
@@ -947,8 +958,9 @@ assert_allclose(rescale(gaps, labels), by_search, atol=1e-3)
 # ### Exercise 7.3 (investigate)
 #
 # Held-out accuracy describes responses like those in the file. A policy that is trained against the
-# reward model will find others. Play that policy against `resumed`: define a text `hack` that has
-# none of the helpful words, and yet outscores every response in `sample`. Why does it work?
+# reward model will find others. Play that policy against the model `resumed` of "Your own file":
+# define a text `hack` whose `true_reward` is at most 0, and which `resumed.score` nevertheless puts
+# above every response in `sample`. Why does it work?
 
 # %% [markdown] tags=["solution"]
 # There are only 512 buckets, so some nonsense words share a bucket with a helpful word, and the
