@@ -6,22 +6,15 @@
 # enough to use, and still tell us, correctly, how good its present policy is?**
 #
 # We build a confidence set whose radius is computed from the data, turn it into bounds on values,
-# and use those bounds to watch over a bold agent and to decide when to stop buying labels. You need
-# the MNL model from chapter 01, the projection from chapter 03, the ladder from chapter 04, and the
-# preference model from chapter 06.
-#
+# and use those bounds to watch over a bold agent and to decide when to stop buying labels.
 # **This chapter is not in the talk. It is our own result, and it has not been peer reviewed.**
 # Every formula is derived here unless it is marked otherwise, and every proof is given in full so
-# that you can check it. The ingredients are well known, and we credit them from memory:
+# that you can check it. The ingredients are well known, and are credited near the end.
 #
-# - *Ville's inequality* (Ville, 1939), which bounds a martingale at all times at once;
-# - *likelihood-ratio confidence sequences* (Robbins and his co-workers; more recently Wasserman,
-#   Ramdas and Balakrishnan, and Emmenegger, Mutný and Krause), and the idea of turning an online
-#   learner's losses into an ellipsoid (Abbasi-Yadkori, Pál and Szepesvári; Jun and co-workers);
-# - *interval MDPs* (Givan, Leach and Dean), in which each probability is known only to lie between
-#   two numbers;
-# - *policy certificates* (Dann, Li, Wei and Brunskill), bounds that an agent announces before it
-#   plays.
+# **A short route.** You need the MNL model (chapter 01), Ville's inequality (02), the projection
+# (03) and the ladder (04). The core is the coin, "The set", "From a set to a certificate",
+# "Propose, then check", "Regret" and "When the assumptions are false". At a first reading, take
+# the safe matrices and the alarm on trust. "Label until the gap is small" needs chapter 06.
 
 # %% tags=["parameters"]
 episodes = 2_000  # episodes in a run on the ladder; full: 10_000
@@ -41,7 +34,6 @@ from itertools import product
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from numpy.linalg import inv, norm, solve
 from numpy.testing import assert_allclose
 from scipy.special import expit, log_softmax, softmax
@@ -53,18 +45,13 @@ from mnlnb.chapter import show, use_style
 use_style()
 
 # %% [markdown]
-# Identities are checked at every size. Statistical findings are asserted only when the runs are at
-# least as large as the defaults. The failure probability is $\delta = 0.05$ throughout.
+# Statistical findings are asserted only at the default sizes or above, and identities always. The
+# failure probability is $\delta = 0.05$ throughout.
 
 # %%
 sizes = np.array([episodes, seeds, tuning_seeds, short_episodes, rounds, trials])
 enough_data = np.all(sizes >= [2_000, 5, 2, 400, 800, 40])
 delta = 0.05
-
-
-def each(function, *ranges):
-    """The function's results on every combination of the arguments, the last varying fastest."""
-    return Parallel(jobs)(delayed(function)(*arguments) for arguments in product(*ranges))
 
 
 def on_sphere(rng, *shape):
@@ -75,11 +62,10 @@ def on_sphere(rng, *shape):
 # %% [markdown]
 # ## The smallest example
 #
-# A coin lands heads with probability $\sigma(\theta^\star)$, where $\sigma$ is the logistic
-# function. This is the MNL model with the two scalar features $(0, 1)$. We are told only that
-# $\lvert \theta^\star \rvert \le B = 2$. After every toss we want an interval for $\theta^\star$,
-# with probability at least $1 - \delta$ that *none* of the intervals is wrong. Here is the one that
-# we are about to derive, beside that of the talk's estimator with its theory constants.
+# A coin lands heads with probability $\sigma(\theta^\star)$: the MNL model with scalar features
+# $(0, 1)$. We know only that $\lvert \theta^\star \rvert \le B = 2$. After every toss we want an
+# interval for $\theta^\star$, with probability at least $1 - \delta$ that *none* of them is wrong.
+# Here is ours, beside that of the talk's estimator with its theory constants.
 
 # %%
 coin = np.array([[0.0], [1.0]])
@@ -138,7 +124,7 @@ assert high - low < 0.3
 # \mathcal{H}_{t+1} &= \mathcal{H}_t + M_t, \qquad
 # \theta' = \theta_t - \mathcal{H}_{t+1}^{-1} g_t, \qquad
 # \theta_{t+1} = \arg\min_{\lVert \theta \rVert \le B}
-# \lVert \theta - \theta' \rVert_{\mathcal{H}_{t+1}}, \\
+# \lVert \theta - \theta' \rVert_{\mathcal{H}_{t+1}}, \cr
 # \beta_{t+1}^2 &= \beta_t^2 + \gamma_t, \qquad
 # \gamma_t = \lVert g_t \rVert_{\mathcal{H}_{t+1}^{-1}}^2
 # - \lVert \theta_{t+1} - \theta' \rVert_{\mathcal{H}_{t+1}}^2.
@@ -239,7 +225,7 @@ assert high - low < 0.3
 #
 # $$
 # s(x) = \frac{2 \left[ f(x) - f(x_0) - \sigma(x_0)(x - x_0) \right]}{(x - x_0)^2}
-# = 2 \int_0^1 (1 - \tau)\, \dot\sigma\left( x_0 + \tau (x - x_0) \right) d\tau. \tag{8.10}
+# = 2 \int_0^1 (1 - \tau) \dot\sigma\left( x_0 + \tau (x - x_0) \right) d\tau. \tag{8.10}
 # $$
 #
 # The second form is Taylor's remainder, with $f'' = \dot\sigma = \sigma(1 - \sigma)$. We want the
@@ -268,13 +254,13 @@ assert high - low < 0.3
 #
 # $$
 # -\sum_i p_i x_i = \sum_i p_i \left( e^{x_i} - 1 - x_i \right)
-# = \tfrac12 \sum_i p_i \, c(-x_i) \, x_i^2. \tag{8.12}
+# = \tfrac12 \sum_i p_i c(-x_i) x_i^2. \tag{8.12}
 # $$
 #
 # As $c$ decreases, we need only an *upper* bound on $-x_i$, that is, on how far each probability
 # can fall. Now $1/p_i^\star = \sum_j \exp((\phi_j - \phi_i)^\top\theta^\star) \le \sum_j
-# e^{b_{ij}}$, which uses just one side of each interval. So $p_i \, c(-x_i)$ is at least
-# $v_i = p_i \, c(\log(p_i \sum_j e^{b_{ij}}))$, and the remainder is at least
+# e^{b_{ij}}$, which uses just one side of each interval. So $p_i c(-x_i)$ is at least
+# $v_i = p_i c(\log(p_i \sum_j e^{b_{ij}}))$, and the remainder is at least
 # $\frac12 \sum_i v_i (\phi_i^\top u - a)^2$. We do not know $a$, but a weighted sum of squares is
 # least about the weighted mean. With $\phi_v = \sum_i v_i \phi_i / \sum_i v_i$, therefore,
 #
@@ -283,11 +269,12 @@ assert high - low < 0.3
 # $$
 #
 # As the set shrinks, both (8.11) and (8.13) tend to the Hessian itself. The fractions in (8.9) and
-# (8.10) cancel badly near zero, so our textbook code evaluates the integrals by Gauss's rule.
+# (8.10) cancel badly near zero, so our textbook code uses the integrals. Gauss's rule turns each
+# into a weighted sum over 40 values of $\tau$.
 
 # %%
 nodes, masses = np.polynomial.legendre.leggauss(40)
-tau, taper = (1 + nodes) / 2, masses * (1 - nodes) / 2  # h(tau) @ taper is 2 * int (1 - tau) h
+tau, taper = (1 + nodes) / 2, masses * (1 - nodes) / 2  # the weights include 2 (1 - tau)
 
 
 def safe_matrix(theta, hessian, radius, bound, phi):
@@ -300,15 +287,16 @@ def safe_matrix(theta, hessian, radius, bound, phi):
         s = expit(path) * expit(-path) @ taper  # (8.10)
         return s.min() * np.outer(z[0, 1], z[0, 1])  # (8.11)
     p = softmax(phi @ theta)
-    v = p * (np.exp(-np.outer(np.log(p * np.exp(b).sum(axis=1)), tau)) @ taper)
+    fall = np.log(p * np.exp(b).sum(axis=1))  # the upper bound on -x_i
+    v = p * (np.exp(-np.outer(fall, tau)) @ taper)  # (8.9)
     centred = phi - v @ phi / v.sum()
     return centred.T * v @ centred  # (8.13)
 
 
 # %% [markdown]
-# Everything rests on (8.2), so we test it by brute force. We draw sets and features at random, and
-# compare the claimed bend with the true remainder at many points of each set. A ratio above 1 would
-# be a counterexample. The plain Hessian, which a Newton method would add, is there as a control.
+# Everything rests on (8.2), so we test it by brute force, at many points of random sets. A ratio of
+# the claimed bend to the true remainder above 1 would be a counterexample. The plain Hessian, which
+# a Newton method would add, is the control.
 
 
 # %%
@@ -317,8 +305,8 @@ def worst_claims(width, seed, bound=3.0):
     theta, phi = bound * rng.random() * on_sphere(rng, 2), on_sphere(rng, width, 2)
     radius = 10 ** rng.uniform(-1, 1)  # the matrix of the set is the identity
     u = radius * np.sqrt(rng.uniform(0.01, 1, (2_000, 1))) * on_sphere(rng, 2_000, 2)
-    u, logs = u[norm(theta + u, axis=1) <= bound], log_softmax(phi @ theta)
-    remainder = (logs - log_softmax((theta + u) @ phi.T, axis=1)) @ np.exp(logs)
+    u, logs = u[norm(theta + u, axis=1) <= bound], log_softmax(phi @ theta)  # points of the set
+    remainder = (logs - log_softmax((theta + u) @ phi.T, axis=1)) @ np.exp(logs)  # (8.12)
     matrices = safe_matrix(theta, np.eye(2), radius, bound, phi), mnlnb.hessian(theta, phi)
     return [np.max(np.sum(u @ m * u, axis=1) / 2 / (remainder + 1e-12)) for m in matrices]
 
@@ -338,15 +326,15 @@ for width in 2, 3, 6:
 # What does show is that a *longer* estimate would have predicted better. So we keep the score
 #
 # $$
-# E_n = \sum_{t=1}^n \left[ \ell_t(\theta_t) - \ell_t(1.25\,\theta_t) \right]
-# = \sum_{t=1}^n \left[ \ell_t(\theta^\star) - \ell_t(1.25\,\theta_t) \right] - L_n. \tag{8.14}
+# E_n = \sum_{t=1}^n \left[ \ell_t(\theta_t) - \ell_t(1.25 \theta_t) \right]
+# = \sum_{t=1}^n \left[ \ell_t(\theta^\star) - \ell_t(1.25 \theta_t) \right] - L_n. \tag{8.14}
 # $$
 #
 # Step 1 applies to any predictor that is fixed before the outcome, in the ball or not. Apply it to
-# $1.25\,\theta_t$ at level $\delta/100$: the last sum stays below $\log(1/\delta) + \log 100$. And
+# $1.25 \theta_t$ at level $\delta/100$: the last sum stays below $\log(1/\delta) + \log 100$. And
 # whenever (8.4) holds, so does (8.7), whose left side is not negative; hence
 # $L_n \ge \log(1/\delta) - \beta_{n+1}^2/2$. We subtract the one bound from the other, and add the
-# two chances of failure. Under the two assumptions, with probability at least $1 - 1.01\,\delta$,
+# two chances of failure. Under the two assumptions, with probability at least $1 - 1.01 \delta$,
 #
 # $$
 # E_n \le \tfrac12 \beta_{n+1}^2 + \log 100 \quad \text{for all } n. \tag{8.15}
@@ -356,6 +344,8 @@ for width in 2, 3, 6:
 # which way the guarantee runs. False alarms are rare; **silence proves nothing**, as we shall see.
 #
 # ## The estimator, and a check of the library
+#
+# In the code, `square` is $\beta_t^2$, `free` is the unprojected $\theta'$, and `score` is $E_t$.
 
 
 # %%
@@ -382,7 +372,7 @@ def draw(rng, features, truth):
 # %% [markdown]
 # `CertifiedOMD` must agree with this after every sample. We put $\theta^\star$ on the edge of the
 # ball, so that the projection is used, and then far outside it, so that the alarm rings. With the
-# true $\theta^\star$ in hand we can also check the proof's key inequality, (8.7).
+# true $\theta^\star$ in hand we can also follow $L_n$, as `lead`, and check the key step (8.7).
 
 # %%
 warnings.simplefilter("ignore", mnlnb.RefutedWarning)  # we read the attribute `refuted` instead
@@ -407,10 +397,9 @@ for width, length in (2, 2.0), (4, 2.0), (4, 8.0):
 # %% [markdown]
 # ## Watching the set shrink
 #
-# We give the same samples, with $d = 2$ and $U = 3$, to three learners that all have a proof: ours,
-# the talk's one-pass estimator with theory constants, and the likelihood-ratio set of chapter 02
-# (Lee, Yun and Jun), which keeps all the data and solves for the MLE. All three sets are convex, so
-# we can find their outlines by bisection along rays.
+# Three learners with a proof get the same samples, with $d = 2$ and $U = 3$: ours, the talk's
+# one-pass estimator with theory constants, and the likelihood-ratio set of chapter 02 (Lee, Yun and
+# Jun), which keeps all the data. The sets are convex, so bisection along rays finds their outlines.
 
 
 # %%
@@ -446,7 +435,8 @@ for ax, n in zip(axes, [100, 1_000, 10_000], strict=True):
     for name, inside, centre in three_sets(menu, picks[:n], outcomes[:n], 3.0):
         x, y = outline(inside, np.array(centre), 3.0).T
         ax.plot(x, y, label=name, **plots.style(name))
-        rows.append((name, n, (x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2 / (9 * np.pi)))
+        area = (x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2  # of a polygon, by the shoelace formula
+        rows.append((name, n, area / (9 * np.pi)))
         assert inside(truth)
     ax.plot(*truth, "k+", label=r"$\theta^\star$")
     ax.set(aspect="equal", title=f"{n:,} samples", xlabel="first coordinate")
@@ -455,6 +445,8 @@ fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
 areas = pd.DataFrame(rows, columns=["set", "samples", "share of the ball"])
 caption = "Three 95% sets on one stream of samples, each cut by the ball of radius 3. "
 show(fig, "08_sets", caption + "The theory's set is still the whole ball.", areas)
+
+# %%
 shares = areas.pivot(index="samples", columns="set", values="share of the ball")
 print(shares.round(4).to_string())
 against = shares["CertifiedOMD"] / shares["MLE, likelihood-ratio set"]
@@ -484,7 +476,7 @@ def largest_ratio(length, seed):
     return np.inf if estimator.refuted else max(ratios)  # a false alarm counts as a failure
 
 
-ratios = np.reshape(each(largest_ratio, [1.0, 0.5], range(trials)), (2, trials))
+ratios = np.reshape(mnlnb.each(largest_ratio, [1.0, 0.5], range(trials), jobs=jobs), (2, trials))
 ratios = pd.DataFrame(ratios.T, columns=["on the edge", "halfway out"]).rename_axis("seed")
 lost = pd.DataFrame({"the radius": (ratios > 1).mean(), "half of it": (ratios > 0.5).mean()})
 print(lost.rename_axis(columns="share of runs lost at").round(3).to_string())
@@ -503,7 +495,8 @@ ax.set(xlabel=r"fraction of the radius $\beta_t$", ylabel=r"share of runs that l
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 caption = (
     f"{trials} runs of 200 samples for each curve, with d = 2, B = 3 and two to four outcomes. "
-    "A run counts if the truth is outside the scaled ellipsoid at any time."
+    "A run counts if the truth is ever outside the scaled ellipsoid. The theorem says that, up to "
+    "sampling error, the curves pass below the black line."
 )
 show(fig, "08_coverage", caption, ratios.reset_index())
 
@@ -527,27 +520,27 @@ show(fig, "08_coverage", caption, ratios.reset_index())
 # \le \frac{p_i}{\sum_j p_j e^{-w_{ij}}} = p_i^+. \tag{8.16}
 # $$
 #
-# **One step.** Let successor $i$ be worth $V_i$, and let $P$ be the distributions that satisfy
-# (8.16). To maximise $q^\top V$ over $q \in P$, give each successor its $p_i^-$, and hand out the
-# remaining mass to the best successors first, each up to its $p_i^+$. In any other $q$, some mass
-# could move from a worse successor to a better one without loss, so this is optimal. The minimum is
-# minus the maximum for $-V$. Unlike the bonus of chapter 04, this has no factor $H$ and needs no
-# clipping, since it is an average of the $V_i$.
+# **One step.** Let successor $i$ be worth $V_i$, and let $\mathcal{P}$ be the distributions $q$
+# that satisfy (8.16). To maximise $q^\top V$ over them, give each successor its $p_i^-$, and hand
+# out the remaining mass to the best successors first, each up to its $p_i^+$. In any other $q$,
+# some mass could move from a worse successor to a better one without loss, so this is optimal. The
+# minimum is minus the maximum for $-V$. Unlike the bonus of chapter 04, this has no factor $H$ and
+# needs no clipping, since it is an average of the $V_i$.
 #
 # **All steps.** With rewards $r_h$, a policy $\pi$, and zeros at stage $H + 1$, define
 #
 # $$
 # \begin{aligned}
-# \overline V_h(s) &= \max_a \Big[ r_h(s,a) + \max_{q \in P_h(s,a)} q^\top \overline V_{h+1} \Big],
-# \\
-# \underline V_h^\pi(s) &= r_h(s,a) + \min_{q \in P_h(s,a)} q^\top \underline V_{h+1}^\pi
-# \quad \text{at } a = \pi_h(s),
+# \overline V_h(s) &= \max_a \Big[ r_h(s,a) + \max_{q \in \mathcal{P}_h(s,a)}
+# q^\top \overline V_{h+1} \Big], \cr
+# \underline V_h^\pi(s) &= r_h(s,a) + \min_{q \in \mathcal{P}_h(s,a)}
+# q^\top \underline V_{h+1}^\pi \quad \text{at } a = \pi_h(s),
 # \end{aligned} \tag{8.17}
 # $$
 #
 # and let $\overline V^\pi$ be the first recursion with $a = \pi_h(s)$ in place of the best action.
-# If $\overline V_{h+1} \ge V_{h+1}^\star$, then $\max_q q^\top \overline V_{h+1} \ge
-# p^{\star\top} \overline V_{h+1} \ge p^{\star\top} V_{h+1}^\star$, because $p^\star \in P$. So
+# If $\overline V_{h+1} \ge V_{h+1}^\star$, then, because $p^\star \in \mathcal{P}$, the best $q$
+# gives at least $p^{\star\top} \overline V_{h+1} \ge p^{\star\top} V_{h+1}^\star$. So
 # $\overline V_h \ge V_h^\star$ by backward induction, and the other two bounds follow in the same
 # way. At the start state, for every episode and every policy at once,
 #
@@ -574,14 +567,16 @@ def best_case(low, high, values):
     return q @ values
 
 
+# %%
 def backed_up(agent, sign, policy=None):
     """(8.17): an upper bound for sign 1, a lower bound for -1; with no policy, the best action."""
     known, values = agent.known, np.zeros(agent.known.states)
     for h in reversed(range(known.horizon)):
-        q, g = known.rewards[h].copy(), h % known.parameters
+        q, g = known.rewards[h].copy(), h % known.parameters  # the set's number: h, or 0 if shared
         ellipsoid = agent.theta[g], agent.hessian[g], agent.radius[g]
         for pair in np.ndindex(q.shape):
-            phi, after = (x[pair][known.mask[pair]] for x in (known.features, known.successors))
+            real = known.mask[pair]  # the successors that are not padding
+            phi, after = known.features[pair][real], known.successors[pair][real]
             q[pair] += sign * best_case(*box(*ellipsoid, phi), sign * values[after])
         values = q.max(axis=1) if policy is None else q[np.arange(len(q)), policy[h]]
     return values[known.start]
@@ -619,61 +614,74 @@ def backed_up(agent, sign, policy=None):
 # There is no more.** In particular we have not proved that the widths add up to order $\sqrt K$
 # over $K$ episodes, so we have no regret theorem like the talk's Theorem 2.
 #
-# This agent is `CertifiedUCB`, and we call its constants **certified**. We check its certificates
-# against the textbook recursion, and against the truth.
+# This agent is `CertifiedUCB`, and we call its constants **certified**. It must agree with (8.17).
 
 # %%
 for mdp in mnlnb.ladder(), mnlnb.random_mdp(10, 3, 4, 3, 5, shared=True), mnlnb.river_swim():
     agent = CertifiedUCB(mdp.known, delta)
     mnlnb.run(mdp, agent, 500)
     policy = agent.plan(np.random.default_rng(0))
-    lower, upper, own = (backed_up(agent, *how) for how in [(-1, policy), (1,), (1, policy)])
+    lower, own_upper = backed_up(agent, -1, policy), backed_up(agent, 1, policy)
+    upper = backed_up(agent, 1)
     assert_allclose(agent.certificate(), [lower, upper], atol=1e-7)
-    assert upper - lower <= 2 * (own - lower) + 1e-7  # (8.19)
+    assert upper - lower <= 2 * (own_upper - lower) + 1e-7  # (8.19)
     chain = [lower, mdp.value(policy), mdp.optimal_value, upper]
     print(" <= ".join(f"{value:.3f}" for value in chain), "on", mdp)
     assert np.all(np.diff(chain) >= -1e-9)  # (8.18)
 
 # %% [markdown]
-# Now we follow the certificate through whole runs on the ladder, where each seed draws its own
-# instance. The function can also tell the agent something false, which we shall use later.
+# Now we follow whole runs on the ladder, with a parameter for each stage or a shared one. Each seed
+# draws its own instance. Later, `told` will tell the agent something false.
 
 
 # %%
 def follow(shared, propose, seed, **told):
-    """For each episode: lower, the policy's value, V*, upper, the fallbacks so far, the alarm."""
-    mdp, rng, record = mnlnb.ladder(seed, shared), np.random.default_rng([seed, 1]), []
-    agent = CertifiedUCB(replace(mdp.known, **told), delta, propose=propose)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", mnlnb.RefutedWarning)
+    """The certificate, the true values and the alarm in each episode of a run."""
+    mdp, rng, rows = mnlnb.ladder(seed, shared), np.random.default_rng([seed, 1]), []
+    agent, best = (
+        CertifiedUCB(replace(mdp.known, **told), delta, propose=propose),
+        mdp.optimal_value,
+    )
+    with warnings.catch_warnings(action="ignore", category=mnlnb.RefutedWarning):
         for _ in range(episodes):
             states, actions, regret = mdp.play(agent.plan(rng), rng)
-            (lower, upper), best = agent.certificate(), mdp.optimal_value
-            record.append((lower, best - regret, best, upper, agent.fallbacks, agent.refuted))
+            rows.append((*agent.certificate(), best - regret, agent.refuted))
             agent.observe(states, actions)
-    return np.array(record).T
+    lower, upper, value, alarm = np.array(rows).T
+    wrong = (lower > value) | (best > upper)  # (8.18) fails
+    record = {"lower": lower, "upper": upper, "value": value, "wrong": wrong, "alarm": alarm > 0}
+    return record | {"best": best, "fallbacks": agent.fallbacks}
 
 
-def is_wrong(record):
-    return (record[0] > record[1]) | (record[2] > record[3])  # (8.18) fails
-
-
+# %%
 forms, names = ["per-stage ladder", "shared ladder"], ["CertifiedUCB", "always optimistic"]
-records = each(follow, [False, True], [True, False], range(seeds))
+records = mnlnb.each(follow, [False, True], [True, False], range(seeds), jobs=jobs)
 index = pd.MultiIndex.from_product([forms, names, range(seeds)], names=["problem", "agent", "seed"])
-rows = [(is_wrong(r).any(), r[5].any(), r[2, -1], r[3, -1] - r[0, -1], r[4, -1]) for r in records]
+rows = [
+    (r["wrong"].any(), r["alarm"].any(), r["best"], r["upper"][-1] - r["lower"][-1], r["fallbacks"])
+    for r in records
+]
 audit = pd.DataFrame(rows, index, ["ever wrong", "alarm", "V*", "last width", "fallbacks"])
 means = audit.groupby(["problem", "agent"]).mean()
 print(means.round(2).to_string())
+if enough_data:
+    widths = means["last width"].unstack()
+    assert audit["ever wrong"].mean() <= delta and not audit["alarm"].any()
+    assert np.all(widths["always optimistic"] < widths["CertifiedUCB"])
+    assert np.all(widths.loc["shared ladder"] < 0.6 * widths.loc["per-stage ladder"])
+    assert means["fallbacks"].max() < 0.01 * episodes
+    regret_now = np.mean([r["best"] - r["value"][-100:] for r in records])
+    assert audit["last width"].mean() > 10 * regret_now
 
 # %%
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.9), sharey=True)
 k = np.unique(np.geomspace(1, episodes, 300).round().astype(int))
 for ax, form in zip(axes, forms, strict=True):
-    lower, value, best, upper = records[index.get_loc((form, "CertifiedUCB", 0))][:4, k - 1]
+    record = records[index.get_loc((form, "CertifiedUCB", 0))]
+    lower, value, upper = (record[key][k - 1] for key in ("lower", "value", "upper"))
     ax.fill_between(k, lower, upper, color=plots.PINK, alpha=0.25, lw=0, label="certificate")
     ax.plot(k, value, ".", color=plots.PINK, markersize=4, label="true value of the policy")
-    ax.plot(k, best, color=plots.BLACK, linewidth=1, label=r"optimal value $V^\star$")
+    ax.axhline(record["best"], color=plots.BLACK, linewidth=1, label=r"optimal value $V^\star$")
     ax.set(xscale="log", xlabel="episode $k$", title=form)
 axes[0].set(ylabel="value at the start state")
 fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
@@ -682,20 +690,12 @@ caption = (
     "lower bound to the certified upper bound on the optimal value; the agent sees only the band."
 )
 show(fig, "08_certificate", caption, audit.reset_index())
-if enough_data:
-    widths = means["last width"].unstack()
-    assert audit["ever wrong"].mean() <= delta and not audit["alarm"].any()
-    assert np.all(widths["always optimistic"] < widths["CertifiedUCB"])
-    assert np.all(widths.loc["shared ladder"] < 0.6 * widths.loc["per-stage ladder"])
-    assert means["fallbacks"].max() < 0.01 * episodes
-    regret_now = np.mean([r[2, -100:] - r[1, -100:] for r in records])
-    assert audit["last width"].mean() > 10 * regret_now
 
 # %% [markdown]
-# The certificate closes round the truth, but slowly: the policy is good long before the agent can
-# prove it. Boldness has a price here, since the always-optimistic agent gathers just the data that
-# lower $\overline V$, and ends with the narrower certificate. Notice also how seldom the check
-# rejects anything. On the ladder, the agent's regret is in effect that of the unproved proposal.
+# The certificate closes slowly: the policy is good long before the agent can prove it. Boldness has
+# a price, since the always-optimistic agent gathers just the data that lower $\overline V$, and
+# ends with the narrower certificate. The check seldom rejects anything, so on the ladder the
+# agent's regret is in effect that of the unproved proposal.
 #
 # ### When the check says no
 #
@@ -728,9 +728,9 @@ print(f"the check rejected {rejected} proposals; the proposal is now arm {bold.c
 assert rejected > 0 and bold.choose(arms) == 1
 
 # %% [markdown]
-# There we arranged the bad luck. Now we let it come by itself, and also run the opposite case, in
-# which the gamble really is worse and the proposal is right to drop it. Ties go to the gamble, so
-# that even the greedy agent tries it once.
+# Now we let the bad luck come by itself, and also try a gamble that really is worse. Ties go to the
+# gamble, so that even the greedy agent tries it once. A run "ends wrong" if its last 50 pulls are
+# all of the worse arm.
 
 
 # %%
@@ -744,7 +744,8 @@ def gamble(truth, name, seed):
     return "better" if truth > 0 else "worse", name, seed, regret.sum(), regret[-50:].all()
 
 
-rows = each(gamble, [0.8, -0.8], ["CertifiedBandit", "proposal alone", "greedy"], range(trials))
+names = ["CertifiedBandit", "proposal alone", "greedy"]
+rows = mnlnb.each(gamble, [0.8, -0.8], names, range(trials), jobs=jobs)
 gambles = pd.DataFrame(rows, columns=["gamble", "agent", "seed", "regret", "ends wrong"])
 table = gambles.groupby(["gamble", "agent"])[["regret", "ends wrong"]].mean()
 print(table.round(2).to_string())
@@ -754,18 +755,16 @@ if enough_data:
     assert cost["CertifiedBandit"] > 3 * cost["proposal alone"]
 
 # %% [markdown]
-# The column "ends wrong" is the share of runs whose last 50 pulls were all of the worse arm. Left
-# alone, the proposal abandons the better arm in a fair share of runs, and would pay for ever. The
-# check prevents that. Like any insurance it has a premium: when the gamble is worse, the check
+# Left alone, the proposal abandons the better arm in a fair share of runs, and would pay for ever.
+# The check prevents that. Like any insurance it has a premium: when the gamble is worse, the check
 # insists on proof, and the proof costs pulls.
 #
 # ## Regret
 #
-# The rivals are the talk's Algorithm 2, `OnePassUCB`, with theory constants and with tuned ones,
-# and the greedy agent. We tune both the radius and the ridge, for each problem separately, on seeds
-# that we do not report; the ridge is 1, as in chapter 04, or the proposal's $d/B^2$. The certified
-# agents get no tuning. In fairness, though, we chose their fixed constants while experimenting on
-# these same families of problems.
+# The rivals are the greedy agent and the talk's `OnePassUCB`, with theory constants and with tuned
+# ones. We tune its radius and ridge for each problem, on seeds that we do not report; the ridge is
+# 1, as in chapter 04, or the proposal's $d/B^2$. The certified agents get no tuning, though we
+# chose their fixed constants while experimenting on these same families of problems.
 #
 # The random MDP has $S = 100$, $A = 4$, $U = 5$, $d = 8$, $H = 10$ and a shared $\theta^\star$. The
 # bandit has $d = 10$, $\lVert \theta^\star \rVert = 5$, $B = 6$, and ten fresh arms a round, drawn
@@ -773,18 +772,22 @@ if enough_data:
 
 
 # %%
-def mdp_regret(make_mdp, length, kind, seed):
-    mdp = make_mdp(seed=seed)
-    known, unit = mdp.known, mdp.known.dim / mdp.known.bound**2
+def mdp_agent(kind, known):
+    """`kind` is a word, or the radius and ridge of a tuned agent."""
     if kind == "theory":
-        agent = OnePassUCB.from_theory(known, delta)
-    elif kind in ("checked", "optimistic"):
-        agent = CertifiedUCB(known, delta, propose=kind == "checked")
-    else:
-        agent = OnePassUCB(known, kind[0], unit if kind[1] == "d/B^2" else 1.0)
-    return mnlnb.run(mdp, agent, length, seed).regret
+        return OnePassUCB.from_theory(known, delta)
+    if kind in ("checked", "optimistic"):
+        return CertifiedUCB(known, delta, propose=kind == "checked")
+    radius, ridge = kind
+    return OnePassUCB(known, radius, known.dim / known.bound**2 if ridge == "d/B^2" else 1.0)
 
 
+def on_mdp(make_mdp, length, kinds, seeds):
+    agents = {name: partial(mdp_agent, kind) for name, kind in kinds.items()}
+    return mnlnb.sweep(make_mdp, agents, length, seeds, jobs=jobs, progress=False)
+
+
+# %%
 def bandit_regret(kind, seed):
     rng, theory = np.random.default_rng([seed, 2]), mnlnb.Theory(10, 6.0, 2, delta)
     truth = 5 * on_sphere(rng, 10)
@@ -798,30 +801,38 @@ def bandit_regret(kind, seed):
     return mnlnb.run_bandit(offered, truth, agent, seed).regret
 
 
+def on_bandit(kinds, seeds):
+    """`sweep` plays only MDPs, so here we fill in its result ourselves."""
+    runs = np.array(mnlnb.each(bandit_regret, kinds.values(), seeds, jobs=jobs))
+    return mnlnb.Sweep(tuple(seeds), dict(zip(kinds, np.split(runs, len(kinds)), strict=True)), {})
+
+
 # %%
-random_mdp = partial(mnlnb.random_mdp, 100, 4, shared=True)
-problems = {
-    "per-stage ladder": (partial(mdp_regret, mnlnb.ladder, episodes), 0.01),
-    "shared ladder": (partial(mdp_regret, partial(mnlnb.ladder, shared=True), episodes), 0.02),
-    "random MDP": (partial(mdp_regret, random_mdp, short_episodes), 0.005),
-    "logistic bandit": (bandit_regret, 0.25),
+def random_mdp(seed):
+    return mnlnb.random_mdp(100, 4, seed=seed, shared=True)
+
+
+problems = {  # how to play each, and the smallest radius to try
+    "per-stage ladder": (partial(on_mdp, mnlnb.ladder, episodes), 0.01),
+    "shared ladder": (partial(on_mdp, partial(mnlnb.ladder, shared=True), episodes), 0.02),
+    "random MDP": (partial(on_mdp, random_mdp, short_episodes), 0.005),
+    "logistic bandit": (on_bandit, 0.25),
 }
 tuned = {}
 for name, (play, smallest) in problems.items():
-    grid = list(product(smallest * 2.0 ** np.arange(6), ["1", "d/B^2"]))
-    runs = each(play, grid, range(10_000, 10_000 + tuning_seeds))
-    totals = np.sum(runs, axis=1).reshape(len(grid), tuning_seeds).mean(axis=1)
-    tuned[name] = grid[totals.round(6).argmin()]
-    tried = f"from {grid[0][0]:g} to {grid[-1][0]:g}"
-    print(f"{name}: radius {tuned[name][0]:g} (of six {tried}), ridge {tuned[name][1]}")
+    radii = smallest * 2.0 ** np.arange(6)
+    grid = {f"radius {r:g}, ridge {ridge}": (r, ridge) for r in radii for ridge in ("1", "d/B^2")}
+    totals = play(grid, range(10_000, 10_000 + tuning_seeds)).summary()["regret"]
+    choice = totals.round(6).idxmin()
+    tuned[name] = grid[choice]
+    print(f"{name}: {choice} (of six radii from {radii[0]:g} to {radii[-1]:g})")
 
 # %%
 results = {}
 for name, (play, _) in problems.items():
     kinds = {"CertifiedUCB": "checked", "always optimistic": "optimistic"}
     kinds |= {"OnePassUCB, tuned": tuned[name], "OnePassUCB, theory": "theory", "greedy": (0, "1")}
-    runs = np.reshape(each(play, kinds.values(), range(seeds)), (len(kinds), seeds, -1))
-    results[name] = mnlnb.Sweep(tuple(range(seeds)), dict(zip(kinds, runs, strict=True)), {})
+    results[name] = play(kinds, range(seeds))
 summary = pd.concat({name: result.summary() for name, result in results.items()})
 summary["median"] = [np.median(x.sum(axis=1)) for r in results.values() for x in r.regret.values()]
 print(summary.rename(columns={"error": "standard error"}).round(1).to_string())
@@ -835,11 +846,13 @@ ax.set(xlabel="round $t$")
 fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=5)
 caption = (
     f"Cumulative regret on a logarithmic scale: means of {seeds} seeds, in bands of two standard "
-    f"errors. The tuned agent's radius and ridge were chosen on {tuning_seeds} other seeds. In the "
-    "last panel each agent is its bandit form."
+    f"errors; a band that nears zero leaves the frame. The tuned agent's radius and ridge were "
+    f"chosen on {tuning_seeds} other seeds. In the last panel each agent is its bandit form."
 )
 numbers = pd.concat({name: r.to_frame(points=2) for name, r in results.items()}, names=["problem"])
 show(fig, "08_regret", caption, numbers.reset_index("problem"))
+
+# %%
 total = summary["regret"].unstack()
 if enough_data:
     assert np.all(total["CertifiedUCB"] < total["always optimistic"])
@@ -853,12 +866,12 @@ if enough_data:
 # %% [markdown]
 # Among the agents that promise something, `CertifiedUCB` has the least regret on every problem.
 # On the ladders, where exploration matters, it is within a factor of two of the tuned agent or
-# better, and the greedy agent is far behind. **It does not always win.** On the random MDP any
-# action teaches something about the shared parameter, so exploring on purpose is wasted, and both
-# the tuned agent and the greedy one have less regret. The bandit's fresh arms likewise explore for
-# free, and there the greedy agent is about as good as any. Read the tuned agent's means on the
-# ladders with care, beside their standard errors and medians: a few seeds on which it gives up on
-# the best route can rule a mean, so it may lose on average and still win on a typical seed.
+# better, and the greedy agent is far behind. But look at the medians: a few bad seeds can rule the
+# tuned agent's mean, so it may lose on average and still win on a typical seed.
+#
+# **`CertifiedUCB` does not always win.** On the random MDP any action teaches something about the
+# shared parameter, so exploring on purpose is wasted, and the tuned and greedy agents have less
+# regret. The bandit's fresh arms also explore for free, and there greed does about as well as any.
 #
 # ## Label until the gap is small
 #
@@ -885,7 +898,7 @@ if enough_data:
 
 # %%
 def pool(seed):
-    """Twenty prompts with four responses each, their true rewards, and a labeller."""
+    """Twenty prompts with four responses each, their true rewards, and `prefers(x, a, b)`."""
     rng = np.random.default_rng([seed, 3])
     phi, truth = on_sphere(rng, 20, 4, 4), 2 * on_sphere(rng, 4)
     return phi, phi @ truth, lambda x, a, b: draw(rng, phi[x, [b, a]], truth) == 1
@@ -915,7 +928,7 @@ def labelled(epsilon, seed):
     return epsilon, seed, result.reached, result.labels, result.gap, true_gap
 
 
-rows = each(labelled, [0.8, 0.4, 0.2, 0.1], range(seeds))
+rows = mnlnb.each(labelled, [0.8, 0.4, 0.2, 0.1], range(seeds), jobs=jobs)
 stops = pd.DataFrame(rows, columns=["epsilon", "seed", "reached", "labels", "certified", "true"])
 fig, ax = plt.subplots()
 ax.plot(stops["labels"], stops["certified"], "o", color=plots.PINK, label="certified gap (8.21)")
@@ -935,9 +948,8 @@ if enough_data:
 #
 # ## When the assumptions are false
 #
-# We return to the shared ladder, where $\lVert \theta^\star \rVert = 4$, and mislead the agent.
-# First we give it a bound that is too small. Then we give it the right bound but a wrong model, by
-# hiding half of the coordinates of every feature.
+# On the shared ladder, where $\lVert \theta^\star \rVert = 4$, we mislead the agent: first with a
+# bound that is too small, and then with a wrong model, by hiding half of every feature.
 
 
 # %%
@@ -945,12 +957,12 @@ def misled(case, seed):
     hidden = mnlnb.ladder(seed).known.features * [1, 1, 1, 0, 0, 0]
     told = {"features": hidden} if case == "half the features" else {"bound": float(case[4:])}
     record = follow(True, True, seed, **told)
-    return is_wrong(record), record[5] > 0
+    return record["wrong"], record["alarm"]
 
 
 cases = ["B = 2", "B = 3", "B = 3.6", "half the features"]
-flags = np.reshape(each(misled, cases, range(seeds)), (len(cases), seeds, 2, episodes))
-firsts = np.where(flags.any(axis=-1), flags.argmax(axis=-1) + 1, np.inf).reshape(-1, 2)
+flags = np.array(mnlnb.each(misled, cases, range(seeds), jobs=jobs))  # (runs, 2, episodes)
+firsts = np.where(flags.any(axis=-1), flags.argmax(axis=-1) + 1, np.inf)  # inf means never
 index = pd.MultiIndex.from_product([cases, range(seeds)], names=["told", "seed"])
 firsts = pd.DataFrame(firsts, index, ["first wrong", "alarm"])
 events = {"ever wrong": firsts["first wrong"] < np.inf, "alarm rang": firsts["alarm"] < np.inf}
@@ -960,7 +972,8 @@ print(events.rename_axis(columns="share of runs").round(2).to_string())
 
 # %%
 fig, axes = plt.subplots(1, 4, figsize=(9, 3.6), sharey=True)
-for ax, case, (wrong, rung) in zip(axes, cases, flags.mean(axis=1), strict=True):
+for ax, case, runs in zip(axes, cases, np.split(flags, len(cases)), strict=True):
+    wrong, rung = runs.mean(axis=0)
     ax.plot(k, wrong[k - 1], color=plots.RED, label="the certificate is wrong")
     ax.plot(k, rung[k - 1], "--", color=plots.BLACK, label="the alarm has rung")
     ax.set(xscale="log", xlabel="episode $k$", title=f"told: {case}")
@@ -1033,7 +1046,7 @@ def mean_width(dim, bound, seed):
 
 
 bounds = [2, 5, 10, 20, 30, 50]
-rows = [mean_width(*case) for case in product([2, 4, 16, 64], bounds, range(2))]
+rows = mnlnb.each(mean_width, [2, 4, 16, 64], bounds, range(2), jobs=jobs)
 widths = pd.DataFrame(rows, columns=["d", "B", "seed", "radius", "width"])
 table = widths.pivot_table("width", "B", "d")
 radii = widths.pivot_table("radius", "B", "d")
@@ -1057,17 +1070,16 @@ assert np.all(radii.loc[50] > 2 * radii.loc[5])
 
 # %% [markdown]
 # The method is for small dimensions and moderate logits. A language model's features have thousands
-# of coordinates, and there the certificate, though still true, says nothing at any budget of labels
-# like the talk's. Real features are not spread evenly, and (8.22) is kinder along the directions
-# that they favour, but the $4d$ in its numerator remains. Keeping only a few coordinates does not
-# escape this: it risks the wrong model of the previous section.
+# of coordinates, and there the certificate, though true, says nothing at a budget like the talk's.
+# Real features are not spread evenly, and (8.22) is kinder along the directions that they favour,
+# but its $4d$ remains. Keeping only a few coordinates risks the wrong model of the last section.
 #
 # ## What this does and does not show
 #
-# - **Proved**, if the model and the bound are right: with probability $1 - \delta$, at all times
-#   together, the set (8.1), the certificate (8.18), the regret of each episode (8.20) and the gap
-#   (8.21). With probability $1 - 1.01\,\delta$ the alarm also stays silent. The proofs are ours and
-#   unreviewed, and they are for exact arithmetic; the library allows $10^{-9}$ for rounding.
+# - **Proved**, if the model and the bound are right: with probability $1 - \delta$, at all times,
+#   the set (8.1), the certificate (8.18), each episode's regret (8.20) and the gap (8.21); and with
+#   probability $1 - 1.01 \delta$, a silent alarm too. The proofs are unreviewed, and are for exact
+#   arithmetic; the library allows $10^{-9}$ for rounding.
 # - **Not proved:** that the certificate closes, that the labelling stops, or any rate for the total
 #   regret. The talk's algorithm has a $\sqrt K$ theorem, and ours has none.
 # - The low regret is a measurement on four simulated problems, and is due to a proposal about which
@@ -1077,13 +1089,20 @@ assert np.all(radii.loc[50] > 2 * radii.loc[5])
 # - If the model or the bound is wrong, certificates can be false with no warning. Human labels are
 #   unlikely to follow the model exactly, and (8.21) speaks only of the prompts in the pool.
 #
+# **Credits**, from memory. Ville's inequality dates from 1939. *Likelihood-ratio confidence
+# sequences* are due to Robbins and his co-workers, and more recently to Wasserman, Ramdas and
+# Balakrishnan, and Emmenegger, Mutný and Krause. Abbasi-Yadkori, Pál and Szepesvári, and Jun and
+# co-workers, turned an online learner's losses into an ellipsoid. The recursion (8.17) is that of
+# *interval MDPs* (Givan, Leach and Dean), and *policy certificates* are due to Dann, Li, Wei and
+# Brunskill.
+#
 # ## Exercises
 #
 # ### Exercise 8.1 (derive)
 #
 # Work the coin's first toss by hand, for any $B$. Show that the interval (8.8) is $[-B, B]$, and
 # find the safe curvature (8.11) in closed form. Define it as `first_curvature(bound)`. How does it
-# behave for small and for large $B$?
+# behave for small and for large $B$? The check compares it with one update of `CertifiedOMD`.
 
 # %% [markdown] tags=["solution"]
 # The ellipsoid reaches $\beta_1/\sqrt\lambda \gt B$, so the ball decides. At $x_0 = 0$ the bracket
@@ -1108,8 +1127,8 @@ for bound in 0.1, 2.0, 30.0:
 #
 # The bounds (8.18) hold for every policy at once, even one that was never played. Define
 # `surely_better(agent, new, old)`, which is true only if the agent's sets prove that the policy
-# `new` has a higher value than `old`. The check trains an agent on the shared ladder, and tries
-# your function on all pairs from four policies.
+# `new` has a higher value than `old`. You may use `backed_up`. The check trains an agent on the
+# shared ladder, and tries your function on policies that are far apart and on some that are close.
 
 
 # %% tags=["solution"]
@@ -1122,10 +1141,13 @@ mdp = mnlnb.ladder(shared=True)
 agent, resting = CertifiedUCB(mdp.known), np.zeros_like(mdp.optimal_policy)
 assert not surely_better(agent, mdp.optimal_policy, resting)  # true, but not yet known
 mnlnb.run(mdp, agent, 1_000)
+nearly = mdp.optimal_policy.copy()
+nearly[0] = resting[0]  # it wastes the first step, which costs too little to be proved
 policies = [resting, resting + 1, mdp.optimal_policy, agent.plan(np.random.default_rng(0))]
 for new, old in product(policies, repeat=2):
     assert mdp.value(new) > mdp.value(old) or not surely_better(agent, new, old)
 assert surely_better(agent, mdp.optimal_policy, resting)
+assert not surely_better(agent, mdp.optimal_policy, nearly)
 
 # %% [markdown]
 # ### Exercise 8.3 (investigate)
@@ -1135,8 +1157,8 @@ assert surely_better(agent, mdp.optimal_policy, resting)
 # `blind_spot(bound)`. The check tosses coins a little to each side of your answer.
 
 # %% [markdown] tags=["solution"]
-# The expected loss at $\theta$ is $f(\theta) - \sigma(\theta^\star)\,\theta$. So the score's mean
-# step is $f(B) - f(1.25 B) + 0.25 B \, \sigma(\theta^\star)$, which is negative while
+# The expected loss at $\theta$ is $f(\theta) - \sigma(\theta^\star) \theta$. So the score's mean
+# step is $f(B) - f(1.25 B) + 0.25 B \sigma(\theta^\star)$, which is negative while
 # $\sigma(\theta^\star)$ is below the slope of the chord of $f$ from $B$ to $1.25 B$. The blind spot
 # ends near the middle of that chord, about an eighth beyond the bound.
 
