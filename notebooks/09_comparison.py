@@ -5,10 +5,13 @@
 # constants that nobody runs, so it cannot say which agent to use. **Given the same information and
 # the same tuning, how does the talk's agent compare with its rivals in regret, time and memory?**
 #
-# We derive each rival's rule, fill in the table by experiment, and then see what happens when an
-# agent's model is wrong. At the end you will plug in an agent and an MDP of your own. You need
-# optimism and regret from chapter 00, and the agent `OnePassUCB` from chapter 04. It is enough to
-# know of `CertifiedUCB`, from chapter 08, that it is a one-pass MNL agent with nothing to tune.
+# We derive each rival's rule, fill in the table by experiment, see what a wrong model costs, and
+# plug in an agent and an MDP of our own.
+#
+# **A short route.** You need optimism and regret (chapter 00) and `OnePassUCB` (04). Of
+# `CertifiedUCB` (08), know only that it is a one-pass MNL agent with nothing to tune. In "The
+# rivals", read as far as the table and look the rest up as needed. The core is then "Tuning on
+# equal terms", "Regret" and "When the model is wrong". The two "Your own" sections can come next.
 
 # %% tags=["parameters"]
 episodes = 1_000  # episodes in a run of the main table; full: 10_000
@@ -46,8 +49,7 @@ from mnlnb.chapter import benchmark_table, show, use_style
 use_style()
 
 # %% [markdown]
-# Identities are checked at every size. Statistical findings are asserted only when the runs are at
-# least as large as the defaults.
+# Statistical findings are asserted only at the default sizes or above, and identities always.
 
 # %%
 enough_data = episodes >= 1_000 and seeds >= 5 and side_episodes >= 600
@@ -89,6 +91,15 @@ assert logistic < 1 < linear
 # stage and drop its index. A radius $\beta$ sets the amount of hope, and
 # $\lVert x \rVert_M = \sqrt{x^\top M x}$.
 #
+# | Model | Hope from a bonus | Hope from a random draw |
+# |---|---|---|
+# | table | UCBVI (9.2), LSVI-UCB as we run it (9.8) | posterior sampling (9.3) |
+# | linear | UCRL-VTR (9.6), UCRL-VTR+ (9.7) | |
+# | MNL | UCRL-MNL (9.9), the talk's `OnePassUCB` (9.10) | ORRL-MNL (9.11) |
+#
+# There are two controls. **Greedy** is `OnePassUCB` with $\beta = 0$, and **uniform** acts at
+# random.
+#
 # The rules of ORRL-MNL were checked in its paper. **The other rivals, and what we say of their
 # papers, are recalled**; the arguments that lead to them are derived here. Two differences from
 # the papers are common to all: our ties are random, and our radius is a tuned constant, where a
@@ -125,7 +136,7 @@ assert logistic < 1 < linear
 # \tag{9.3}
 # $$
 #
-# There is no bonus. An action is played as often as the posterior thinks it the best.
+# An action is played as often as the posterior thinks it the best.
 #
 # *Differences.* The prior covers only the successors, the rewards are not learned, and we tune
 # $\alpha$, whereas the paper's guarantee is an average over problems drawn from the prior.
@@ -180,7 +191,7 @@ assert logistic < 1 < linear
 # table.
 #
 # *Differences.* We centre as above, and take $\lambda = 1$ for the paper's $1/B^2$, where $B$
-# bounds $\lVert \theta^\star \rVert$. To leave one number to tune, $\beta_1 = \sqrt{d}\,\beta$ and
+# bounds $\lVert \theta^\star \rVert$. To leave one number to tune, $\beta_1 = \sqrt{d} \beta$ and
 # $\beta_2 = H^2\beta$, which are roughly the ratios of the proved radii.
 #
 # ### LSVI-UCB (Jin, Yang, Wang and Jordan)
@@ -225,8 +236,6 @@ assert logistic < 1 < linear
 # + \frac52 H\beta^2 \max_i \lVert \phi_i \rVert_{\mathcal{H}^{-1}}^2. \tag{9.10}
 # $$
 #
-# With $\beta = 0$ it is our **greedy** control. The **uniform** control acts at random.
-#
 # ### ORRL-MNL (Cho, Hwang, Lee and Oh)
 #
 # If $\xi \sim N(0, H^2\beta^2\mathcal{H}^{-1})$, then $\bar\phi_i^\top\xi$ is normal with standard
@@ -248,7 +257,8 @@ assert logistic < 1 < linear
 #
 # ## One rival in plain NumPy
 #
-# UCRL-VTR is the least like the agents of earlier chapters, so it is the one that we write out. The
+# We write out UCRL-VTR, which is the least like the agents of earlier chapters. The arrays in
+# `known` are padded to $U$ successors for each pair, and `known.mask` marks the real ones. The
 # function `backward_induction` carries out (9.1) for any $F$.
 
 
@@ -258,8 +268,8 @@ class TextbookVTR:
         self.known, self.radius = known, radius
         self.even = known.mask / known.mask.sum(axis=-1, keepdims=True)  # 1/U on each successor
         self.psi = (known.features - self.even[:, :, None] @ known.features) * known.mask[..., None]
-        self.gram = np.tile(np.eye(known.dim), (known.horizon, 1, 1))
-        self.moment = np.zeros((known.horizon, known.dim))
+        self.gram = np.tile(np.eye(known.dim), (known.horizon, 1, 1))  # Sigma
+        self.moment = np.zeros((known.horizon, known.dim))  # the sum of x y
 
     def regressors(self, values):  # (9.4)
         later = values[self.known.successors]
@@ -282,11 +292,10 @@ class TextbookVTR:
 
 
 # %% [markdown]
-# We use three problems. **RiverSwim** with $S = 4$ and $H = 12$ is the field's benchmark. The
-# **ladder** of chapter 04 is ours, and is built so that greed fails. In the **random MDP** every
-# pair has three random successors with random unit features, and a tenth of the states pay 1. All
-# three follow the MNL model, each stage is learned separately, and for the last two each seed draws
-# a new instance. On all of them the library must agree with our textbook agent.
+# We use three problems: **RiverSwim**, the field's benchmark; our **ladder**, built so that greed
+# fails; and a **random MDP**, in which every pair has three random successors with random unit
+# features, and a tenth of the states pay 1. All follow the MNL model, each stage is learned
+# separately, and for the last two each seed draws a new instance.
 
 
 # %%
@@ -338,6 +347,7 @@ tunable = {  # each agent's class, and its unit
 
 
 def at_point(kind, unit, point):
+    """A function that makes a fresh agent for a problem, which is what `sweep` wants."""
     return lambda known: kind(known, unit(known) * multiples[point])
 
 
@@ -359,7 +369,7 @@ def tune(problem, entries):
     result = play(problem, agents, tuning_episodes, range(10**6, 10**6 + tuning_seeds))
     means = pd.Series({key: regret.sum(axis=1).mean() for key, regret in result.regret.items()})
     table = means.unstack().loc[list(entries)].round(1) + 0.0
-    table["chosen"] = table[[3, 2, 4, 1, 5]].idxmin(axis=1)
+    table["chosen"] = table[[3, 2, 4, 1, 5]].idxmin(axis=1)  # the first of any tie
     table["edge"] = np.where(table["chosen"].isin([1, 5]), "edge", "")
     return table
 
@@ -377,13 +387,12 @@ if enough_data:
     assert min(tries[2], tries[4]) > 3 * tries[3]
 
 # %% [markdown]
-# A choice marked "edge" might be bettered outside the grid, and we do not extend the grid for
-# anyone. At point 1 the agent is asking to explore even less, as ORRL-MNL does on RiverSwim. At
-# point 5 it is asking for more, as LSVI-UCB does there.
+# A choice marked "edge" might be bettered outside the grid, which we extend for nobody. On
+# RiverSwim, ORRL-MNL asks to explore even less, and LSVI-UCB even more.
 #
-# Notice also how narrow the good range can be. On the ladder, both neighbours of `OnePassUCB`'s
-# choice cost several times as much. A grid this coarse treats everyone alike, but there is luck in
-# how near it comes to each agent's best radius.
+# The good range can be narrow: on the ladder, both neighbours of `OnePassUCB`'s choice cost several
+# times as much. The grid treats everyone alike, but there is luck in how near it comes to each
+# agent's best radius.
 #
 # ## The talk's table, measured
 #
@@ -400,8 +409,9 @@ if enough_data:
 # ### Regret
 #
 # All agents meet the same instances. Some instances are much harder than others, so we compare each
-# agent with `OnePassUCB` seed by seed. We call it better or worse only if Student's 95% interval
-# for the mean difference excludes zero, and that difference is at least one unit of reward.
+# agent with `OnePassUCB` seed by seed. Its *gap* is its total regret less that of `OnePassUCB`, and
+# errors are standard errors. We call it better or worse only if Student's 95% interval for the mean
+# gap excludes zero, and that gap is at least one unit of reward. Otherwise it gets a dash.
 
 
 # %%
@@ -430,30 +440,31 @@ def per_seed(results, points):
     return pd.concat(frames)
 
 
+# %%
 fig, axes = plt.subplots(1, 3, figsize=(9, 4.4), sharey=True)
 for ax, (name, result) in zip(axes, results.items(), strict=True):
-    for row, (agent, regret) in enumerate(result.regret.items()):
-        totals, colour = regret.sum(axis=1), plots.style(agent)["color"]
-        ax.plot(totals, np.full(seeds, row + 0.25), "|", color=colour, markersize=5)
-        reach = 2 * pd.Series(totals).sem()
-        ax.errorbar(totals.mean(), row - 0.1, xerr=reach, fmt="o", color=colour, markersize=4)
     ax.set_xscale("symlog", linthresh=1, linscale=0.5)
-    least = min(regret.sum(axis=1).min() for regret in result.regret.values())
-    ax.set(title=name, xlabel="total regret", xlim=(least / 2 - 0.5, 10 * episodes))
+    for row, (agent, regret) in enumerate(result.regret.items()):
+        totals, colour = pd.Series(regret.sum(axis=1)), plots.style(agent)["color"]
+        ax.plot(totals, np.full(seeds, row + 0.25), "|", color=colour, markersize=5)
+        ends = totals.mean() + np.array([-2, 2]) * totals.sem()
+        ax.plot(ends.clip(0), [row - 0.1] * 2, "|-", color=colour, markersize=4)
+        ax.plot(totals.mean(), row - 0.1, "o", color=colour, markersize=4)
+    ax.set(title=name, xlabel="total regret")
     ax.grid(axis="x", alpha=0.3)
 axes[0].set_yticks(range(len(result.regret)), list(result.regret))
 axes[0].invert_yaxis()
 caption = (
     f"Regret after {episodes:,} episodes, on a scale that is logarithmic above 1. Ticks are the "
-    f"{seeds} seeds; dots are means, with two standard errors each way. The first eight are tuned."
+    f"{seeds} seeds; dots are means, with two standard errors each way. Regret cannot be negative, "
+    "so a bar that would pass zero stops there. The first eight agents are tuned."
 )
 show(fig, "09_regret_table", caption, per_seed(results, 1))
 
 # %% [markdown]
-# **RiverSwim does not test exploration.** The greedy agent is all but perfect there, and the tuned
-# `OnePassUCB` loses to it by a little, which in a short run is less than the one unit that earns a
-# verdict. So do the other tuned MNL agents. Of the learners, only LSVI-UCB pays much, for a reason
-# that exercise 9.4 uncovers.
+# **RiverSwim does not test exploration.** The greedy agent is all but perfect there. The tuned MNL
+# agents lose to it by a little, which in a short run is less than one unit. Of the learners, only
+# LSVI-UCB pays much, for a reason that exercise 9.4 uncovers.
 #
 # **On the ladder, features help, but we cannot say which model is best.** `OnePassUCB` beats both
 # tabular agents and the controls. These seeds cannot tell it from UCRL-MNL or ORRL-MNL, nor even
@@ -511,10 +522,9 @@ show(fig, "09_regret_curves", caption, per_seed(results, 3))
 # %% [markdown]
 # ### Time and memory
 #
-# The times come from the stored benchmark, and include playing the episode and computing its exact
-# regret; the uniform agent shows what that costs. The benchmark's random MDP is larger than the one
-# above. For memory we count the bytes needed to save an agent, less those of the problem's
-# description, which all agents share.
+# The times come from the stored benchmark, whose random MDP is larger than ours. They include
+# playing the episode and computing its regret; the uniform agent shows what that costs. Memory is
+# the bytes needed to save an agent, less those of the problem's description.
 
 # %%
 timed = {
@@ -600,7 +610,7 @@ ax.set_yticks(range(labels.nunique()), labels.unique())
 ax.set(xlabel="milliseconds an episode")
 ax.invert_yaxis()
 ax.grid(axis="y", alpha=0.3)
-ax.legend(loc="lower right")
+fig.legend(loc="outside upper center", ncols=3)
 caption = (
     "Our stored benchmark beside times from other machines. For rlberry the two marks of each "
     "size are the ends of the range over its agents. UCRL-MNL+ is nearly the same as OnePassUCB."
@@ -616,7 +626,8 @@ show(fig, "09_published_times", caption, beside)
 #
 # The point of a model is that regret should follow $d$ and not $S$. We grow the random MDP at fixed
 # $d$, and every agent keeps the grid point that it chose at $S = 20$. A larger problem might simply
-# have more at stake, and the uniform agent's regret tells us whether it does.
+# have more at stake, and the uniform agent's regret tells us whether it does. For each seed we fit
+# the slope of log regret against $\log S$: it is 0 for no growth, and $1/2$ for $\sqrt{S}$.
 
 # %%
 agents = tuned(tuning["random MDP"].loc[["UCBVI", "posterior sampling", "OnePassUCB"]]) | untuned
@@ -642,6 +653,8 @@ caption = (
     f"of {seeds} seeds; bands are two standard errors each way."
 )
 show(fig, "09_regret_against_states", caption, growth)
+
+# %%
 if enough_data:
     slope, error = slopes["slope"], slopes["error"]
     assert slope["posterior sampling"] - 2 * error["posterior sampling"] > slope["uniform"] > 0
@@ -652,11 +665,10 @@ if enough_data:
     assert np.all(wide.loc["UCBVI"].mean() > 4 * wide.loc["OnePassUCB"].mean())
 
 # %% [markdown]
-# The slopes are those of log regret against $\log S$, fitted seed by seed. Posterior sampling's
-# regret grows about as $\sqrt{S}$, like the tabular lower bound, and clearly faster than the
-# stakes. `OnePassUCB` shows no growth that we can detect, as the talk promises. The credit belongs
-# to the model, since the greedy agent shows none either. `CertifiedUCB`'s slope cannot be told from
-# the uniform agent's, so its regret may grow as the stakes do.
+# Posterior sampling's regret grows about as $\sqrt{S}$, like the tabular lower bound, and clearly
+# faster than the stakes. `OnePassUCB` shows no growth that we can detect, as the talk promises. The
+# credit belongs to the model, since the greedy agent shows none either. `CertifiedUCB`'s slope
+# cannot be told from the uniform agent's, so its regret may grow as the stakes do.
 #
 # UCBVI is far behind the MNL agents at every size, but its slope is smaller than posterior
 # sampling's, and we do not claim that it shows the growth. Its radius is tuned and far below the
@@ -665,8 +677,8 @@ if enough_data:
 # ## When the model is wrong
 #
 # So far the world has obeyed the MNL model, which favours the talk. Here are three worlds with
-# $S = 10$, $A = 4$ and $H = 8$, in which one state pays 1. The agents are told
-# that all stages are alike, so that they soon have enough data for a wrong model to show.
+# $S = 10$, $A = 4$ and $H = 8$, in which one state pays 1. The agents are told that all stages are
+# alike, so that they soon have enough data for a wrong model to show.
 #
 # - In the **linear mixture** the transitions are a blend of three known random tables, and the
 #   features are those tables' entries. The linear agents are right, and the MNL agents wrong.
@@ -693,6 +705,7 @@ def steep_mnl(seed):
 
 
 def hidden_features(seed):
+    """The steep problem as a full table of probabilities, with two of the four coordinates."""
     mdp, table, phi = steep_mnl(seed), np.zeros((10, 4, 10)), np.zeros((10, 4, 10, 2))
     np.put_along_axis(table, mdp.known.successors, mdp.probabilities[0], axis=2)
     np.put_along_axis(phi, mdp.known.successors[..., None], mdp.known.features[..., :2], axis=2)
@@ -740,37 +753,35 @@ if enough_data:
 # %% [markdown]
 # On average, each model wins at home. On the linear mixture **the talk's agent loses**: late in the
 # run it pays more for each episode than the linear agents and even the table, though its total
-# cannot be told from the table's. On the steep problem the linear agents are the ones that go on
-# paying. With hidden features all four models do, and UCBVI is far ahead. A table has no model to
-# be wrong. These are statements about means. The harm of a wrong model varies greatly from one
-# instance to the next, so the errors are large, and with few seeds even a large gap can get a dash.
+# cannot be told from the table's. On the steep problem the linear agents go on paying. With hidden
+# features all four models do, and UCBVI is far ahead. These are statements about means. The harm of
+# a wrong model varies greatly between instances, so with few seeds even a large gap can get a dash.
 #
-# Two questions remain. Would more data help an MNL agent? We can plan in the best MNL fit to the
-# true table, with every pair weighted equally, and compute that plan's regret. And does
-# `CertifiedUCB` notice? It claims an interval that holds both its policy's value and the optimal
-# value. It issues a `RefutedWarning` and withdraws the claim if a longer estimate would have
-# predicted the data far better, which is the alarm (8.15).
+# Would more data help an MNL agent? We compute the regret of planning in the best MNL fit to the
+# true table, with every pair weighted equally. And does `CertifiedUCB` notice? It claims an
+# interval that holds both its policy's value and the optimal value, and withdraws the claim, as
+# *refuted*, if the alarm (8.15) rings.
 
 
 # %%
-def audit(mdp, seed):
-    known, rng, false = mdp.known, np.random.default_rng([seed, 9]), False
-    fit = mnlnb.probabilities(mdp.theta, known.features, known.mask)[None]
-    floor = mdp.optimal_value - mdp.value(
-        mnlnb.plan_with_bonus(known, fit, 0 * fit[..., 0], rng)[0]
-    )
+def audit(world, seed):
+    mdp, rng, false = world(seed), np.random.default_rng([seed, 9]), False
+    known, best = mdp.known, mdp.optimal_value
+    fit = mnlnb.probabilities(mdp.theta, known.features, known.mask)[None]  # the best MNL fit
+    policy, _ = mnlnb.plan_with_bonus(known, fit, 0 * fit[..., 0], rng)  # with no bonus
     agent = certified(known)
     for _ in range(side_episodes):
         states, actions, regret = mdp.play(agent.plan(rng), rng)
         lower, upper = agent.certificate()
-        false |= not lower <= mdp.optimal_value - regret + 1e-9 or upper < mdp.optimal_value - 1e-9
+        false |= lower > best - regret + 1e-9 or upper < best - 1e-9
         agent.observe(states, actions)
-    return floor, false, agent.refuted
+    return best - mdp.value(policy), false, agent.refuted
 
 
-rows = {name: [audit(world(s), s) for s in range(seeds)] for name, world in worlds.items()}
+# %%
+rows = mnlnb.each(audit, worlds.values(), range(seeds), jobs=jobs)
 columns = ["regret of the best fit", "share with a false claim", "share refuted"]
-audits = pd.DataFrame({name: np.mean(row, axis=0) for name, row in rows.items()}, columns).T
+audits = pd.DataFrame(np.reshape(rows, (len(worlds), seeds, 3)).mean(axis=1), [*worlds], columns)
 print((audits.round(3) + 0.0).to_string())
 if enough_data:
     floor, false, refuted = (audits[column] for column in columns)
@@ -787,12 +798,11 @@ if enough_data:
 # ## Your own agent
 #
 # An agent is any object with two methods. `plan(rng)` returns an action for each stage and state,
-# and `observe(states, actions)` receives the episode. Let us invent one. Posterior sampling needed
-# no bonus, and the MNL model shares data between pairs, so we combine them: we treat
-# $N(\theta_k, \beta^2\mathcal{H}^{-1})$ as a posterior, draw a parameter from it, and plan as if
-# that were the truth. If $\mathcal{H} = LL^\top$ and $z$ is standard normal, $L^{-\top} z$ has
-# covariance $\mathcal{H}^{-1}$. To learn, we take one Newton step on each transition's log-loss.
-# This is a heuristic, and we claim no guarantee for it.
+# and `observe(states, actions)` receives the episode. Let us invent one, with no guarantee, by
+# crossing posterior sampling with the MNL model. It draws a parameter from
+# $N(\theta_k, \beta^2\mathcal{H}^{-1})$, and plans as if that were the truth. If
+# $\mathcal{H} = LL^\top$ and $z$ is standard normal, $L^{-\top} z$ has covariance
+# $\mathcal{H}^{-1}$. To learn, it takes one Newton step on each transition's log-loss.
 
 
 # %%
@@ -814,7 +824,7 @@ class SampledMNL:
         phi, offsets = (x[states[:-1], actions] for x in (self.known.features, self.known.offsets))
         p = softmax(np.vecdot(phi, self.theta[:, None]) + offsets, axis=-1)
         centred = phi - p[:, None] @ phi
-        self.hessian += centred.mT @ (p[..., None] * centred)
+        self.hessian += centred.mT @ (p[..., None] * centred)  # for all stages at once
         downhill = centred[np.arange(len(came)), came]  # minus the gradient of the log-loss
         self.theta += np.linalg.solve(self.hessian, downhill[..., None])[..., 0]
 
@@ -836,7 +846,10 @@ if enough_data:
 
 # %% [markdown]
 # Our invention explores well enough to leave the greedy agent far behind, but it does not beat
-# `OnePassUCB`. To try your own idea, change the class and run these two cells again.
+# `OnePassUCB`. To try your own idea, change the class and run these two cells again. Since `play`
+# is `sweep`, your runs get `--resume` (go on after an interruption) and `--scheduler` (use a Dask
+# cluster) for free: give either to `mnlnb reproduce mine.py`, where `mine.py` is your copy of this
+# chapter's source.
 #
 # ## Your own MDP
 #
@@ -849,7 +862,7 @@ if enough_data:
 # the table. We know more than that: a speed works in the same way however long the queue is. So we
 # also try features that name only the speed and the direction of the move. At the two ends of the
 # queue a blocked move adds its probability to staying put, so those moves get features of their
-# own.
+# own. That makes four kinds of move at three speeds, or $d = 12$; staying put has the feature zero.
 
 # %%
 length, arrival = 10, 0.5
@@ -873,8 +886,8 @@ for name, mdp in queues.items():
 print("the best first speed for each length of queue:", mdp.optimal_policy[0])
 
 # %% [markdown]
-# With a problem of one's own there are seldom spare copies to tune on. So we run only agents that
-# need no tuning, and give posterior sampling the flat prior.
+# One's own problem seldom has spare copies to tune on, so we run only agents that need no tuning,
+# and give posterior sampling the flat prior.
 
 # %%
 agents = {"posterior sampling": PosteriorSampling} | untuned
@@ -886,9 +899,8 @@ if enough_data:
     assert by_speed["CertifiedUCB"] < default["posterior sampling"] < default["CertifiedUCB"]
 
 # %% [markdown]
-# With the default features the MNL agent has as much to learn as a table, and it loses to posterior
-# sampling. With features that say what we know about queues, it wins. The gain comes from the
-# features, and the MNL model is a way to use them.
+# With the default features the MNL agent has as much to learn as a table, and loses to posterior
+# sampling. With features that say what we know about queues, it wins.
 #
 # ## What this does and does not show
 #
@@ -936,7 +948,8 @@ assert_allclose(errors[0] / errors[1], 100, rtol=0.05)
 #
 # Posterior sampling has a Bernstein bonus in disguise. Let $a_i = n_i + \alpha$, $N = \sum_i a_i$
 # and $m_i = a_i/N$. A Dirichlet draw has covariance $(\mathrm{diag}(m) - mm^\top)/(N+1)$. Find the
-# standard deviation of $F$ in (9.3), and compare it with (9.2). Define `spread(a, values)`.
+# standard deviation of $F$ in (9.3), and compare it with (9.2). Define it as `spread(a, values)`,
+# for arrays of the $a_i$ and the $V_i$. The check compares it with random draws.
 
 # %% [markdown] tags=["solution"]
 # The variance of $\tilde p^\top V$ is $V^\top(\mathrm{diag}(m) - mm^\top)V/(N+1)$. The numerator is
@@ -951,15 +964,17 @@ def spread(a, values):
 
 
 # %%
-a, values = np.array([4.0, 1.5, 0.5]), np.array([0.0, 2.0, 7.0])
-assert_allclose(spread(a, values), np.std(rng.dirichlet(a, 200_000) @ values), rtol=0.01)
+rng = np.random.default_rng(0)
+for width in 2, 3, 5:
+    a, values = rng.uniform(0.5, 4, width), rng.uniform(0, 10, width)
+    assert_allclose(spread(a, values), np.std(rng.dirichlet(a, 200_000) @ values), rtol=0.01)
 
 # %% [markdown]
 # ### Exercise 9.3 (implement)
 #
-# Write (9.2) as `bernstein(counts, later, radius, horizon)`. Both arrays have shape `(S, A, U)`,
-# and hold $n_i$ and $V_i$, with zeros for padding. Take care of $n = 0$. The check plans with your
-# function and compares the values with the library's.
+# Write (9.2) as `bernstein(counts, later, radius, horizon)`, which returns $F$ with shape `(S, A)`.
+# The two arrays have shape `(S, A, U)`, and hold $n_i$ and $V_i$, with zeros for padding. Take care
+# of $n = 0$. The check plans with your function and compares the values with those of `UCBVI`.
 
 
 # %% tags=["solution"]
@@ -973,7 +988,7 @@ def bernstein(counts, later, radius, horizon):
 
 
 # %%
-mdp = ladder()
+mdp, rng = ladder(), np.random.default_rng(0)
 known, agent = mdp.known, UCBVI(mdp.known, 0.2)
 run(mdp, agent, 300)
 agent.plan(rng)
@@ -987,8 +1002,8 @@ assert_allclose(values, agent.values, atol=1e-6)
 #
 # LSVI-UCB did badly. Is that the fault of the method, or of the ridge that we did not tune? Work
 # out from (9.8) what an untried action is worth, and why a tried one can look better for ever. Then
-# choose `lsvi_radius` and `lsvi_ridge` so that on RiverSwim it has less than half the regret of
-# every point of our grid.
+# choose `lsvi_radius` and `lsvi_ridge` so that, over 1,000 episodes of RiverSwim, it has less than
+# half the regret of every point of our grid.
 
 # %% [markdown] tags=["solution"]
 # An untried action has $F = \beta/\sqrt{\lambda}$, with no future at all, whereas a tried one also
