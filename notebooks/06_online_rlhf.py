@@ -348,6 +348,7 @@ def draw(ax, frame, x, y, looks=None):
     for name, rows in frame.groupby("method", sort=False):
         runs = rows.pivot(index="seed", columns=x, values=y)
         plots.plot_band(ax, runs.columns, runs, name, **(looks or {}).get(name, {}))
+    ax.tick_params(axis="x", which="minor", labelbottom=False)
 
 
 # %% [markdown]
@@ -459,8 +460,8 @@ if enough_data:
 # label looks uncertain and adds a large slope to $\mathcal{H}$. At $\theta^\star$ most of those
 # slopes would be nearly zero. So $\mathcal{H}$ overstates what we know, and the later steps are too
 # small. The theory's constants lose at both signals, since their ridge holds the estimate near 0.
-# A spike in a tuned curve marks a small ridge that suited the tuning seeds and threw a new run off.
-# Two standard errors can then exceed the mean, and the band drops off the logarithmic axis.
+# A spike marks one run thrown off by a small ridge, which had suited the tuning seeds or, for
+# "auto", the first few labels. The band around that mean can then drop off the logarithmic axis.
 
 # %%
 data = Stream(0, 1_000, signal=15.0)
