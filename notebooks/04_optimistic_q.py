@@ -113,7 +113,7 @@ assert rise > 10 * 5 * p_low.prod()
 #
 # $$
 # \begin{aligned}
-# f'(t) &= \sum_i q_i V_i (X_i - \mathbb{E}_t X), \\
+# f'(t) &= \sum_i q_i V_i (X_i - \mathbb{E}_t X), \cr
 # f''(t) &= \sum_i q_i V_i \left[ (X_i - \mathbb{E}_t X)^2 - \mathrm{Var}_t X \right]
 # = \mathbb{E}_t \left[ (V - \mathbb{E}_t V)(X - \mathbb{E}_t X)^2 \right].
 # \end{aligned} \tag{4.5}
@@ -241,7 +241,7 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 # $$
 # \begin{aligned}
 # Q_{k,h}(s,a) &= \min\Big( H,\ r_h(s,a) + \sum_i p_i(\theta_{k,h}) V_{k,h+1}(s_i')
-# + \epsilon_{\mathrm{fst}} + \epsilon_{\mathrm{snd}} \Big), \\
+# + \epsilon_{\mathrm{fst}} + \epsilon_{\mathrm{snd}} \Big), \cr
 # V_{k,h}(s) &= \max_a Q_{k,h}(s,a).
 # \end{aligned} \tag{4.7}
 # $$
@@ -253,9 +253,9 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 #
 # $$
 # \begin{aligned}
-# \tilde{\mathcal{H}} &= \mathcal{H}_k + \eta \nabla^2\ell(\theta_k), \\
+# \tilde{\mathcal{H}} &= \mathcal{H}_k + \eta \nabla^2\ell(\theta_k), \cr
 # \theta_{k+1} &= \arg\min_{\lVert \theta \rVert \le B} \ \nabla\ell(\theta_k)^\top
-# (\theta - \theta_k) + \frac{1}{2\eta} \lVert \theta - \theta_k \rVert_{\tilde{\mathcal{H}}}^2, \\
+# (\theta - \theta_k) + \frac{1}{2\eta} \lVert \theta - \theta_k \rVert_{\tilde{\mathcal{H}}}^2, \cr
 # \mathcal{H}_{k+1} &= \mathcal{H}_k + \nabla^2\ell(\theta_{k+1}).
 # \end{aligned} \tag{4.8}
 # $$

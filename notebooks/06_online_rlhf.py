@@ -179,7 +179,7 @@ print(refusal.exception)
 # $$
 # \begin{aligned}
 # \theta_{t+1} &= \theta_t + m u, & m &= \frac{\eta (y - \sigma(g))}{1 + \eta \dot\sigma(g) q},
-# \\ P_{t+1} &= P - s u u^\top, & s &= \frac{\dot\sigma(g + m q)}{1 + \dot\sigma(g + m q) q}.
+# \cr P_{t+1} &= P - s u u^\top, & s &= \frac{\dot\sigma(g + m q)}{1 + \dot\sigma(g + m q) q}.
 # \end{aligned} \tag{6.7}
 # $$
 
@@ -348,7 +348,6 @@ def draw(ax, frame, x, y, looks=None):
     for name, rows in frame.groupby("method", sort=False):
         runs = rows.pivot(index="seed", columns=x, values=y)
         plots.plot_band(ax, runs.columns, runs, name, **(looks or {}).get(name, {}))
-    ax.tick_params(axis="x", which="minor", labelbottom=False)
 
 
 # %% [markdown]
@@ -1108,8 +1107,9 @@ if enough_data:
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.7))
 for ax, column in zip(axes, ("accuracy", "excess"), strict=True):
     draw(ax, first, "labels", column, {name: look(name) for name in result.index})
-axes[0].set(xscale="log", xlabel="labels", ylabel="accuracy on fresh comparisons (%)")
-axes[1].set(xscale="log", yscale="log", xlabel="labels", ylabel="excess loss")
+    ax.set_xscale("log", base=2)
+axes[0].set(xlabel="labels", ylabel="accuracy on fresh comparisons (%)")
+axes[1].set(yscale="log", xlabel="labels", ylabel="excess loss")
 axes[1].legend()
 caption = f"A pool of {3 * budget:,} comparisons, d = {dim}, signal 1.5, tuned ridges. {bands}"
 show(fig, "06_active_and_one_pass", "All four end close together. " + caption, first)
@@ -1184,7 +1184,8 @@ stored = first[first.method == "random + OMD"].assign(method="stored Hessian")
 draw(axes[0], second, "labels", "excess", looks)
 draw(axes[0], stored, "labels", "excess", {"stored Hessian": {"color": plots.GREEN}})
 draw(axes[1], cost[cost.method.isin(looks)].assign(seed=0), "labels", "microseconds", looks)
-axes[0].set(xscale="log", yscale="log", xlabel="labels", ylabel="excess loss")
+axes[0].set_xscale("log", base=2)
+axes[0].set(yscale="log", xlabel="labels", ylabel="excess loss")
 axes[1].set(xscale="log", yscale="log", xlabel="labels so far", ylabel="microseconds a round")
 axes[0].legend()
 caption = f"Left: d = {dim}, signal 1.5, rates tuned for the last point. {bands} "
