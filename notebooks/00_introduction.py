@@ -166,7 +166,8 @@ print(f"value: {wall_V[0, 0]:.2f}")
 # In the library, `mdp.known` is what an agent is told: the rewards, and the few states that can
 # follow each state and action, its `successors`. Their chances, `mdp.probabilities`, are the
 # secret. We spread those into a full table to check the library on the book's three test problems:
-# RiverSwim and the ladder, which we describe below, and a random MDP.
+# RiverSwim and the ladder, which we describe below, and a random MDP. (We shall meet $U$, $d$ and
+# $B$ with the transition model.)
 
 
 # %%
@@ -185,14 +186,11 @@ for mdp in mnlnb.river_swim(), mnlnb.ladder(), mnlnb.random_mdp(20, 3):
     print(f"{mdp}: optimal value {mdp.optimal_value:.3f}")
 
 # %% [markdown]
-# The letters $U$, $d$ and $B$ in this output belong to the transition model, which we meet below.
-#
 # ### Erratum: the value is a maximum
 #
 # In both of the talk's algorithms the transcript has $V(s) = \arg\max_a Q(s,a)$. It should be
-# $\max$, as in (0.3): the $\arg\max$ is an action, and the value is an amount of reward. The
-# meaning is plain enough to a reader, but NumPy will happily add the number of an action to a
-# reward. Taken literally, the formula never leaves the ground.
+# $\max$, as in (0.3). A reader sees what is meant, but NumPy will happily add the number of an
+# action to a reward, and then the plan never leaves the ground.
 
 # %%
 literal_policy, V = np.zeros((3, 2), int), np.zeros(2)
@@ -521,8 +519,7 @@ print(table.rename_axis("noise").abs().round(2).to_string())
 ladder = mnlnb.ladder(seed=0)
 result = mnlnb.run(ladder, mnlnb.OnePassUCB(ladder.known, radius=0.05), episodes, seed=0)
 first, last = result.regret[: episodes // 10 + 1].mean(), result.regret[-episodes // 10 :].mean()
-print(ladder)
-print(f"optimal value {ladder.optimal_value:.2f}")
+print(f"{ladder}: optimal value {ladder.optimal_value:.2f}")
 print(f"mean regret of an episode: {first:.2f} in the first tenth, {abs(last):.2f} in the last")
 if enough_data:
     assert last < first / 3
@@ -675,10 +672,8 @@ assert_allclose((occupancy(P, policy) * gaps).sum(), mdp.optimal_value - mdp.val
 # %%
 linear_truth = np.c_[0.4 * (1 - grid), np.full(len(grid), 0.2), 0.4 * (1 + grid)]
 
-# %% [markdown] tags=["solution"]
-# It gives distributions, as (0.7) always does. But they are wrong, and more data cannot mend them.
-
 # %% tags=["solution"]
+# It gives distributions, as (0.7) always does. But they are wrong, and more data cannot mend them.
 three_times = effort_features(grid).repeat(3, axis=0)
 best_theta = mnlnb.fit_mle(three_times, np.tile(range(3), len(grid)), weights=linear_truth.ravel())
 assert abs(mnlnb.probabilities(best_theta, effort_features(grid)) - linear_truth).max() > 0.05
@@ -687,7 +682,7 @@ assert abs(mnlnb.probabilities(best_theta, effort_features(grid)) - linear_truth
 best_mnl = mnlnb.probabilities(best_theta, effort_features(grid))
 mismatch = np.einsum("nu,nud->d", best_mnl - linear_truth, effort_features(grid))
 assert_allclose(mismatch, 0, atol=1e-4)  # the best fit expects the same features as the truth
-print(f"least probability {best_mnl.min():.2f}; error {abs(best_mnl - linear_truth).max():.2f}")
+print(f"least probability {best_mnl.min():.3f}; error {abs(best_mnl - linear_truth).max():.3f}")
 
 # %% [markdown]
 # ### Exercise 0.4 (investigate)
@@ -697,10 +692,6 @@ print(f"least probability {best_mnl.min():.2f}; error {abs(best_mnl - linear_tru
 # action to be equally likely (`full_table` shows which they are). That is the plan of a greedy
 # agent with no data at all. The check prints its regret on RiverSwim and on the ladder.
 
-# %% [markdown] tags=["solution"]
-# It does not. On RiverSwim the plan made with no data is all but optimal, so nothing need be
-# explored. On the ladder the same plan loses much of the value.
-
 
 # %% tags=["solution"]
 def naive_policy(mdp):
@@ -708,6 +699,7 @@ def naive_policy(mdp):
     return plan(reachable / reachable.sum(axis=-1, keepdims=True), mdp.known.rewards)[0]
 
 
+# It does not: this plan is all but optimal on RiverSwim, though it is poor on the ladder.
 assert river.value(naive_policy(river)) > 0.999 * river.optimal_value
 assert ladder.value(naive_policy(ladder)) < 0.6 * ladder.optimal_value
 

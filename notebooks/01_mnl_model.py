@@ -15,7 +15,7 @@
 # %% tags=["parameters"]
 trials = 400  # random cases on which each inequality is tested; full: 1_200
 seeds = 4  # random feature sets behind each value of kappa; full: 20
-jobs = -1  # processes; -1 is one for each core
+jobs = 1  # processes, or -1 for one on each core; full: -1
 
 # %%
 from itertools import chain, combinations
@@ -332,8 +332,7 @@ print(table.rename_axis(columns=f"d = {d}; U =").to_string())
 #
 # The last denominator is an average of numbers between $e^{-R}$ and $e^R$, so the ratio lies
 # between them too. Now take any $v$, and put $z_i = \phi_i^\top v$. By (1.5) the curvature along
-# $v$ is the variance of $z$, and a variance is the least mean squared distance to a constant $a$.
-# So
+# $v$ is the variance of $z$, which is its least mean squared distance to a constant $a$. So
 #
 # $$
 # v^\top \nabla^2 \ell(\theta') v = \min_a \sum_i p_i(\theta') (z_i - a)^2

@@ -527,8 +527,8 @@ assert area.loc[30_000, "kappa"] == area.loc[1_000, "kappa"] > 0.99 * np.pi * bo
 #
 # Now choose the number of samples $n$ and the bound $B$ yourself; the sliders appear when you run
 # the cell. The truth stays where it is, so a larger $B$ only means that we knew less beforehand.
-# Guess which set suffers most from that. Then raise $n$ until the $\kappa$ set leaves the edge of
-# the ball, add $1$ to $B$, and see how many more samples it needs.
+# Guess which set suffers most from that. Then, at $B = 2$, raise $n$ until the $\kappa$ set leaves
+# the edge of the ball, and see how many more samples that takes at $B = 3$.
 
 
 # %%

@@ -545,7 +545,7 @@ for name, matrix in (("H-tilde", temporary), ("H", np.eye(2))):
 assert values[0] < values[1]
 
 # %% [markdown]
-# **The norm in line 7 of Algorithm 2 is squared.** The transcript has
+# **The norm in line 7 of Algorithm 2 is squared** (and line 8 is (3.13)). The transcript has
 # $g^\top v + \lVert v \rVert_{\tilde{\mathcal{H}}} / (2\eta)$. By Cauchy-Schwarz this is at least
 # $\lVert v \rVert_{\tilde{\mathcal{H}}} (1/(2\eta) - \lVert g \rVert_{\tilde{\mathcal{H}}^{-1}})$,
 # and $\lVert g \rVert_{\tilde{\mathcal{H}}^{-1}} \le 2/\sqrt\lambda$. So whenever
@@ -572,8 +572,6 @@ for power in (1, 2):
 assert travelled[1] == 0 and travelled[2] > 0.1
 
 # %% [markdown]
-# Line 8 of the same algorithm should be read as defining $\mathcal{H}_{k+1}$, as (3.13) does.
-#
 # **The update has rank up to $U - 1$.** The talk speaks of a rank-1 update, which is right for two
 # outcomes. In general, as chapter 01 showed, a sample takes $U - 1$ of them and $O(U d^2)$
 # operations (Exercise 3.2), or $O(d^3)$ if it needs the projection. Neither depends on $k$.
@@ -649,8 +647,7 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # ## From Lemma 1 to a confidence set
 #
 # We want a radius $\beta$ with $\lVert \theta^\star - \theta_k \rVert_{\mathcal{H}_k} \le \beta$
-# for all $k$, except with probability $\delta$. The talk names the ingredients and gives the
-# constants
+# for all $k$, except with probability $\delta$. The talk names the ingredients, and sets
 #
 # $$
 # \eta = \tfrac12 \log(1 + U) + B + 1, \qquad \lambda = 84 \sqrt2 \eta (B + d). \tag{3.18}
@@ -964,16 +961,14 @@ if enough_data and episodes <= 10_000:
 # and a small ridge, long steps also magnify rounding errors, so that part of the curve varies a
 # little from one computer to another. We leave it out of the printed tables.
 #
-# Some methods choose the smallest ridge of the grid, but a wider grid would not help them. Every
-# curve is level at its left end, where the ridge is negligible beside the curvature of the data.
-# For the MLE, that edge simply means no ridge at all. No method chooses the largest ridge.
+# Some methods choose the smallest ridge, but a wider grid would not help them: every curve is level
+# at its left end, where the ridge is negligible. No method chooses the largest.
 #
 # ### Time and memory
 #
-# The MLE has two forms. In general it keeps every row of data. In a finite MDP the same few sets of
-# features recur, so it need only count each outcome of each set. The times below come from the
-# project's benchmark, which has 50 such sets with $U = 3$ and $d = 8$ and starts each MLE from the
-# previous fit. The bytes are those of the arrays that each method holds on a problem of that shape.
+# As in chapter 02, the MLE may keep every row, or only counts if the same sets of features recur.
+# The times come from the project's benchmark, which has 50 such sets and starts each MLE from the
+# previous fit. The bytes are those of all the arrays that a method holds on such a problem.
 # We weigh implicit OMD after one update, since later ones only overwrite its arrays.
 
 # %%
