@@ -466,7 +466,7 @@ show(fig, "00_simplex", caption, pd.concat(frames))
 # $$
 # \begin{aligned}
 # \tilde V_h - V_h^\pi
-# &\le b_h + (\hat P_h - P_h) \tilde V_{h+1} + P_h (\tilde V_{h+1} - V_{h+1}^\pi) \\
+# &\le b_h + (\hat P_h - P_h) \tilde V_{h+1} + P_h (\tilde V_{h+1} - V_{h+1}^\pi) \cr
 # &\le 2 b_h + P_h (\tilde V_{h+1} - V_{h+1}^\pi).
 # \end{aligned}
 # $$

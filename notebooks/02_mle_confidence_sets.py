@@ -361,7 +361,7 @@ def local_set(theta, features, counts, bound, ridge=None):
 # $$
 # \begin{aligned}
 # \lVert u \rVert_{\mathcal{H}(\theta^\star)} &\le \sqrt{1+R} \lVert u \rVert_M
-# = \sqrt{1+R} \lVert G(\theta^\star) - G(\theta) \rVert_{M^{-1}} \\
+# = \sqrt{1+R} \lVert G(\theta^\star) - G(\theta) \rVert_{M^{-1}} \cr
 # &\le (1+R) \left( \lVert G(\theta^\star) \rVert_{\mathcal{H}(\theta^\star)^{-1}}
 # + \lVert G(\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \right) \le 2 (1 + 4B) \beta.
 # \end{aligned} \tag{2.10}

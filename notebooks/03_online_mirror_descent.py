@@ -747,7 +747,7 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # $$
 # \begin{aligned}
 # \beta_k^2 = 4 \lambda B^2 + 2\eta \Big[ & 11 \big( 3 \log(1 + (U + 1) k) + B + 2 \big)
-# \log \frac{2H \sqrt{1 + 2k}}{\delta} \\
+# \log \frac{2H \sqrt{1 + 2k}}{\delta} \cr
 # & + 4 + \frac{7 \sqrt6}{6} d \eta \log \Big( 1 + \frac{k + 1}{2\lambda} \Big) \Big].
 # \end{aligned} \tag{3.24}
 # $$
