@@ -4,7 +4,8 @@ import gzip
 import json
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,22 @@ FORMATS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".json": None}  # and thei
 def _report(skipped: Mapping[str, int]) -> None:
     for reason, count in skipped.items():
         print(f"skipped {count}: {reason}", file=sys.stderr)
+
+
+@contextmanager
+def _printing(remark: str = "") -> Iterator[None]:
+    """Flush what the block prints, so that a full disk is reported here and not as Python exits."""
+    if sys.stdout is None:
+        raise OSError(f"standard output is closed{remark}")
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()
+        raise OSError(f"cannot write to standard output: {error.strerror}{remark}") from None
 
 
 def _refuse_existing(path: Path, advice: str) -> None:
@@ -55,17 +72,18 @@ def fit(records: Preferences, path: Path, resume: bool, settings: dict[str, Any]
     if not update.learned and not update.skipped["already learned"]:
         raise ValueError(nothing_labelled(records, update.skipped))
     _report(update.skipped)
-    if update.loss_before is not None:
-        print(f"log-loss on the new pairs before learning from them: {update.loss_before:.4f}")
     if update.learned:
         if not resume:
             _refuse_existing(path, advice)
         elif path.stat().st_mtime_ns != stamp:
             raise ValueError(f"{path} changed while this ran; run it again to add these labels")
         model.save(path)
-    print(f"learned from {update.learned} new pairs, {model.reward.n_seen_} in all: {path}")
-    if update.identical:
-        print(f"the encoder saw the same words on both sides of {update.identical} of them")
+    with _printing(f"; {path} is saved all the same"):
+        if update.loss_before is not None:
+            print(f"log-loss on the new pairs before learning from them: {update.loss_before:.4f}")
+        print(f"learned from {update.learned} new pairs, {model.reward.n_seen_} in all: {path}")
+        if update.identical:
+            print(f"the encoder saw the same words on both sides of {update.identical} of them")
 
 
 def evaluate(records: Preferences, path: Path, as_json: bool) -> None:
@@ -76,17 +94,16 @@ def evaluate(records: Preferences, path: Path, as_json: bool) -> None:
             f"the model learned from {result['learned_from']} of these pairs, which flatters it"
         )
         print(remark, file=sys.stderr)
-    if as_json:
-        print(json.dumps(result))
-        return
-    print(f"{result['pairs']} pairs; +- is one standard error")
+    lines = [f"{result['pairs']} pairs; +- is one standard error"]
     for key, title in (
         ("accuracy", "accuracy"),
         ("longer_wins", "the longer wins"),
         ("log_loss", "log-loss"),
     ):
         error = result[f"{key}_se"]
-        print(f"{title:16}{result[key]:.4f}" + ("" if error is None else f" +- {error:.4f}"))
+        lines += [f"{title:16}{result[key]:.4f}" + ("" if error is None else f" +- {error:.4f}")]
+    with _printing():
+        print(json.dumps(result) if as_json else "\n".join(lines))
 
 
 def rank(records: Preferences, path: Path, out: Path | None) -> None:
@@ -131,13 +148,20 @@ def select(records: Preferences, path: Path, n: int, out: Path | None) -> None:
 
 
 def _write(rows: Sequence[Row], out: Path | None, delimiter: str | None) -> None:
+    try:
+        _write_table(rows, out, delimiter)
+    except RecursionError:
+        raise ValueError("a cell is nested too deeply to be written") from None
+
+
+def _write_table(rows: Sequence[Row], out: Path | None, delimiter: str | None) -> None:
     """To stdout in the input's format, or to a file in that which its name gives."""
     rows = [{name: None if cell != cell else cell for name, cell in row.items()} for row in rows]
     text = {"errors": "backslashreplace", "newline": ""}  # or Windows would write \r\r\n
     if out is None:
-        sys.stdout.reconfigure(encoding="utf-8", **text)  # type: ignore[union-attr]
-        write_rows(rows, sys.stdout, delimiter)
-        sys.stdout.flush()
+        with _printing():
+            sys.stdout.reconfigure(encoding="utf-8", **text)  # type: ignore[union-attr]
+            write_rows(rows, sys.stdout, delimiter)
         return
     mark = ";" if (_kind(out), delimiter) == (".csv", ";") else FORMATS[_kind(out)]
     opener: Any = gzip.open if out.suffix.lower() == ".gz" else open

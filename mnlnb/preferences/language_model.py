@@ -103,13 +103,14 @@ class LanguageModel:
         ]
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         path = Path(os.environ.get("MNLNB_CACHE") or Path(home, "mnlnb"), "hidden_states.sqlite")
-        path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(path, timeout=60)) as cache:
                 found = self._through(cache, dict(zip(keys, texts, strict=True)))
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise OSError(
-                f"cannot use the cache {path}, which is safe to delete: {error}"
+                f"cannot use the cache {path}, which is safe to delete: {error}; "
+                "set MNLNB_CACHE to use another folder"
             ) from None
         return np.array([np.frombuffer(found[key], "<f4") for key in keys], float)
 

@@ -11,6 +11,7 @@ import os
 import random
 import time
 from collections import Counter
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from typer.testing import CliRunner
 
 from mnlnb import Preference, PreferenceModel, RewardModel, read_preferences
 from mnlnb.cli import app
+from mnlnb.preferences import commands
 
 LENGTH = int(os.environ.get("MNLNB_FUZZ", 1))
 USER = {"role": "user", "content": "q é"}
@@ -135,9 +137,14 @@ def model():
     return fitted
 
 
+def put(name, data):
+    Path(name).unlink(missing_ok=True)  # overwriting a file waits for the disk
+    Path(name).write_bytes(data)
+
+
 def read(data):
     """The records, or None if they were refused by name."""
-    Path("table").write_bytes(data)
+    put("table", data)
     try:
         return list(read_preferences("table"))
     except ValueError as error:
@@ -210,12 +217,11 @@ def test_no_text_takes_quadratic_time(text):
     assert time.process_time() - began < 4
 
 
-@pytest.mark.parametrize("depth", range(300, 1000, 50))
-def test_a_row_that_is_barely_readable_is_no_traceback_when_written(model, depth):
-    model.save("m.npz")
-    Path("table").write_text(json.dumps(PAIR)[:-1] + f', "row_id": {"[" * depth}{"]" * depth}}}')
-    result = command("select -n 1 table --model m.npz --out out.json")
-    assert Path("out.json").exists() == (result.exit_code == 0)
+def test_a_row_that_is_barely_readable_is_no_traceback_when_written():
+    cell = reduce(lambda inner, _: [inner], range(N), [])
+    with pytest.raises(ValueError, match="nested too deeply"):
+        commands._write([{"id": cell}], Path("out.csv"), None)
+    assert not list(Path().iterdir())
 
 
 def test_a_line_with_no_end_is_not_read_to_its_end(monkeypatch):
@@ -259,7 +265,7 @@ def test_a_model_with_damaged_bytes_is_refused_or_unchanged(save):
         for _ in range(100 * LENGTH):
             data = bytearray(stored)
             data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
-            Path("m.npz").write_bytes(damaged(stored, rng) if rng.random() < 0.3 else data)
+            put("m.npz", damaged(stored, rng) if rng.random() < 0.3 else data)
             try:
                 loaded = RewardModel.load("m.npz").to_arrays()
             except ValueError as error:
@@ -305,6 +311,7 @@ def wrong_archives(arrays, count):
         wrong = arrays | {name: wrong_array(arrays[name], rng)}
         if rng.random() < 0.05:
             del wrong[name]
+        Path("m.npz").unlink(missing_ok=True)
         np.savez("m.npz", **wrong)
         yield
 
