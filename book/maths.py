@@ -51,7 +51,7 @@ def setup(app: Sphinx) -> None:
     app.config.mathjax_path = SCRIPT
     app.config.mathjax3_config = {
         "tex": {"packages": {"[-]": ["noerrors", "noundefined"]}},  # both disguise mistakes
-        "svg": {"fontCache": "global"},
+        "svg": {"fontCache": "global", "scale": 0.92},
         "options": {"enableMenu": False},  # some of its entries download more code
     }
     app.connect("builder-inited", copy_mathjax)

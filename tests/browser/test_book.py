@@ -1,0 +1,272 @@
+"""The book, built as a user builds it and read from file:// in Chromium."""
+
+import inspect
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+import mnlnb
+from mnlnb import chapter, plots
+
+pytestmark = pytest.mark.browser
+
+ROOT = Path(__file__).parents[2]
+CHAPTERS = sorted(ROOT.glob("notebooks/[0-9]*.ipynb"))
+CHECKS = Path(__file__).with_name("faults.js").read_text(encoding="utf-8")
+WIDTHS = 1366, 375
+
+
+def build(root):
+    return subprocess.run([sys.executable, "-m", "book"], cwd=root, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def book(tmp_path_factory):
+    """A copy, away from the repository, so that it cannot lean on anything outside itself."""
+    result = build(ROOT)
+    assert result.returncode == 0, result.stderr
+    return shutil.copytree(ROOT / "build/book", tmp_path_factory.mktemp("read") / "a book")
+
+
+@cache
+def anchors(path):
+    return set(re.findall(r'\bid="([^"]*)"', path.read_text(encoding="utf-8")))
+
+
+def leads_nowhere(link, home):
+    parts = urlsplit(link)
+    if parts.scheme != "file":
+        return False
+    path = Path(url2pathname(parts.path))
+    if not (path.is_file() and path.is_relative_to(home)):
+        return True
+    return bool(parts.fragment) and unquote(parts.fragment) not in anchors(path)
+
+
+def faults_of(visit, home, paths):
+    page, faults = visit(home.as_uri())
+    found = []
+    for path in paths:
+        page.goto(path.as_uri())
+        faults += page.evaluate(f"{CHECKS}.content()")
+        links = set(page.evaluate("[...document.links].map(link => link.href)"))
+        faults += [f"broken link: {link}" for link in links if leads_nowhere(link, home)]
+        for width in reversed(WIDTHS):
+            page.set_viewport_size({"width": width, "height": 900})
+            layout = page.evaluate(f"{CHECKS}.layout()")
+            faults += [f"{fault} (at {width}px)" for fault in layout]
+        found += [f"{path.relative_to(home)}: {fault}" for fault in faults]
+        faults.clear()
+    return found
+
+
+def open_page(visit, book, name):
+    page, faults = visit(book.as_uri())
+    page.goto(f"{book.as_uri()}/{name}")
+    return page, faults
+
+
+def test_no_page_has_a_fault(visit, book):
+    pages = [path for path in sorted(book.rglob("*.html")) if "_static" not in path.parts]
+    assert len(pages) > len(CHAPTERS) >= 10
+    faults = faults_of(visit, book, pages)
+    assert not faults, "\n".join(faults)
+
+
+BAD_PAGES = [
+    ("raw TeX", "<p>$x^2$ was not recognised</p>"),
+    ("raw TeX", r'<p class="mathjax_ignore">\(x\) was not drawn</p>'),
+    ("raw TeX", r"<details><summary>Solution</summary>\theta</details>"),
+    ("maths error", r'<p class="math">\(\frac{1}\)</p>'),
+    ("maths error", r'<p class="math">\(\nosuchmacro\)</p>'),
+    ("broken link", '<a href="missing.html">a page</a>'),
+    ("broken link", '<a href="#missing">a heading</a>'),
+    ("broken link", '<a href="_static">a folder</a>'),
+    ("broken image", '<img src="missing.png" alt="A plot" loading="lazy">'),
+    ("no alt text", '<img src="_static/icon.svg" width="9">'),
+    ("outside request", '<script src="http://127.0.0.1:PORT/maths.js"></script>'),
+    ("console error", "<script>missing()</script>"),
+    ("console error", '<link rel="stylesheet" href="missing.css">'),
+    ("overflow", '<div style="width: 500px">Too wide for a phone</div>'),
+    ("overflow", f'<p style="white-space: nowrap">{"word " * 20}</p>'),
+    ("clipped", '<p style="width: 20px; overflow: hidden">Unbreakable</p>'),
+    ("clipped", '<p style="height: 5px; overflow: auto hidden">Tall</p>'),
+    (None, r'<p class="math" id="x">\(x^2\) costs $5 <a href="#x">here</a></p>'),
+]
+
+
+@pytest.mark.parametrize(("kind", "body"), BAD_PAGES)
+def test_each_check_can_fail(visit, book, tmp_path, kind, body):
+    (tmp_path / "_static").mkdir()
+    for name in "icon.svg", "tex-svg-full.js":
+        shutil.copy(book / "_static" / name, tmp_path / "_static")
+    real = (book / "notebooks" / f"{CHAPTERS[0].stem}.html").read_text(encoding="utf-8")
+    head = re.search(r"<script>window.MathJax.*?</script>", real)[0]
+    head += '<script defer src="_static/tex-svg-full.js"></script>' * ("\\(" in body)
+    with socket.create_server(("127.0.0.1", 0)) as elsewhere:
+        body = body.replace("PORT", str(elsewhere.getsockname()[1]))
+        (tmp_path / "bad.html").write_text(f"<!doctype html>{head}<article>{body}</article>")
+        kinds = {
+            fault.split(": ")[1] for fault in faults_of(visit, tmp_path, [tmp_path / "bad.html"])
+        }
+    assert kind in kinds if kind else not kinds
+
+
+def test_the_navigation_holds_every_chapter_and_manual_page(visit, book):
+    page, _ = open_page(visit, book, "index.html")
+    links = page.locator(".bd-docs-nav a").evaluate_all("links => links.map(link => link.href)")
+    wanted = [*CHAPTERS, *ROOT.glob("docs/**/*.md"), *ROOT.glob("*.md"), ROOT / "book/reference.md"]
+    wanted.remove(ROOT / "README.md")
+    pages = [(book / path.relative_to(ROOT)).with_suffix(".html").as_uri() for path in wanted]
+    assert links[: len(CHAPTERS)] == pages[: len(CHAPTERS)]
+    assert set(pages) <= set(links)
+
+
+def test_a_phone_can_open_the_navigation(visit, book):
+    page, faults = open_page(visit, book, "index.html")
+    page.set_viewport_size({"width": WIDTHS[-1], "height": 700})
+    page.locator(".primary-toggle:visible").click()
+    page.locator(".bd-docs-nav a:visible", has_text="Errata").click(timeout=5000)
+    page.wait_for_url("**/errata.html")
+    assert not faults
+
+
+@pytest.mark.parametrize(
+    ("term", "target"),
+    [
+        ("self-concordance", "notebooks/01_mnl_model.html"),
+        ("kappa_floor", "book/reference.html#mnlnb.kappa_floor"),
+        ("where the extra", "notebooks/05_lower_bound.html#where-the-extra-sqrt-h-comes-from"),
+        ("xylophone", None),
+    ],
+)
+def test_search(visit, book, term, target):
+    page, faults = open_page(visit, book, "index.html")
+    page.locator(".search-button-field:visible").click()
+    page.keyboard.type(term)
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/search.html?q=*")
+    page.get_by_text(re.compile("Search finished|did not match")).wait_for()
+    found = page.locator("ul.search a").evaluate_all("all => all.map(a => a.getAttribute('href'))")
+    assert target in found if target else not found
+    assert not faults + page.evaluate(f"{CHECKS}.content()")
+
+
+@pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
+def test_a_chapter_shows_its_stored_outputs_and_hides_only_solutions(book, source):
+    from bs4 import BeautifulSoup
+
+    html = (book / "notebooks" / f"{source.stem}.html").read_text(encoding="utf-8")
+    shown = BeautifulSoup(html, "html.parser").select("article div.cell")
+    stored = [cell for cell in nbformat.read(source, 4).cells if cell.cell_type == "code"]
+    for cell, block in zip(stored, shown, strict=True):
+        fold = block.find_parent("details")
+        assert bool(fold) == ("solution" in cell.metadata.get("tags", []))
+        assert not (fold and fold.has_attr("open"))
+        pictures = [output for output in cell.outputs if "image/png" in output.get("data", {})]
+        assert len(block.select("img")) == len(pictures)
+        for text in cell.source, *(output.get("text", "") for output in cell.outputs):
+            assert text.strip() in block.text
+
+
+def test_the_reference_has_every_public_name_with_its_docstring_as_written(visit, book):
+    page, _ = open_page(visit, book, "book/reference.html")
+    entries = page.locator("dt.sig[id]").evaluate_all(
+        "all => Object.fromEntries(all.map(dt => [dt.id, dt.nextElementSibling.textContent]))"
+    )
+    public = {
+        f"{m.__name__}.{n}": getattr(m, n) for m in (mnlnb, mnlnb.baselines) for n in m.__all__
+    }
+    del public["mnlnb.baselines"]
+    for module in chapter, plots:
+        for name, thing in inspect.getmembers(module, inspect.isfunction):
+            if thing.__module__ == module.__name__ and name[0] != "_" and name not in mnlnb.__all__:
+                public[f"{module.__name__}.{name}"] = thing
+    public["mnlnb.OMD.update"] = mnlnb.OMD.update  # inherited from a class that is not public
+    public["mnlnb.MDP.from_transitions"] = mnlnb.MDP.from_transitions
+    for name, thing in public.items():
+        written = (thing.__doc__ or "").replace("`", "")
+        assert "".join(written.split()) in "".join(entries[name].split()), name
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The smallest repository that has a book."""
+    for folder in "book", "mnlnb":
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__py*"))
+    files = {
+        "README.md": "# Front\n\n## Its limits\n",
+        "LICENSE": "Terms & <conditions>\n",
+        "docs/library.md": "# Library\n",
+        "data/a table.csv": 'name,value\n"<b>, c",1.5\n',
+        "tests/test_x.py": "\nimport os\n\n\ndef test_x():\n    pass\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_a_new_page_joins_the_book_and_its_links_work(visit, project):
+    targets = {
+        "heading": ("../README.md#its-limits", "Its limits"),
+        "licence": ("../LICENSE", "Terms & <conditions>"),
+        "folder": ("../data/", "a table.csv"),
+        "table": ("../data/a%20table.csv", "<b>, c"),
+        "test_x": ("../tests/test_x.py", "def test_x():"),
+        "chapter": ("../notebooks/10_new.ipynb", "stored words"),
+    }
+    links = " ".join(f"[{label}]({target})" for label, (target, _) in targets.items())
+    (project / "docs/new.md").write_text(f"# Newcomer\n\n{links}\n")
+    (project / "notebooks").mkdir()
+    cells = [
+        new_markdown_cell("# 10. New"),
+        new_code_cell("raise SystemExit", outputs=[new_output("stream", text="stored words")]),
+        new_markdown_cell("The answer.", metadata={"tags": ["solution"]}),
+    ]
+    notebook = new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
+    nbformat.write(notebook, project / "notebooks/10_new.ipynb")
+    result = build(project)
+    assert result.returncode == 0, result.stderr
+
+    page, faults = open_page(visit, project / "build/book", "index.html")
+    for label, (_, text) in targets.items():
+        page.locator(".bd-docs-nav a", has_text="Newcomer").click()
+        page.locator("article").get_by_role("link", name=label, exact=True).click()
+        page.wait_for_url(lambda url: "docs/new" not in url)
+        assert text in page.locator(":target" if "#" in page.url else "article").inner_text()
+    assert page.get_by_text("The answer.").is_hidden()
+    page.get_by_text("Solution").click()
+    assert page.get_by_text("The answer.").is_visible()
+    assert not faults
+
+
+def test_a_warning_stops_the_build_and_keeps_the_old_book(project):
+    (project / "build/book").mkdir(parents=True)
+    (project / "build/book/index.html").write_text("old")
+    (project / "docs/new.md").write_text("# New\n\n[a](gone.csv) [b](library.md#nowhere)\n")
+    topics = project / "book/reference.md"
+    topics.write_text(topics.read_text().replace(":names: mnlnb.bandit", ""))
+    result = build(project)
+    assert result.returncode == 1
+    for cause in "gone.csv", "nowhere", "mnlnb.run_bandit has no topic":
+        assert cause in result.stderr
+    assert [path.name for path in (project / "build").rglob("*")] == ["book", "index.html"]
+    assert (project / "build/book/index.html").read_text() == "old"
+
+
+def test_a_missing_package_is_named():
+    bare = [sys.executable, "-S", "-m", "book"]  # -S leaves out everything that pip installed
+    result = subprocess.run(bare, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "sphinx-mathjax-offline" in result.stderr and "requirements-book.txt" in result.stderr
