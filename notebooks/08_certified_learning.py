@@ -928,12 +928,15 @@ def labelled(epsilon, seed):
     return epsilon, seed, result.reached, result.labels, result.gap, true_gap
 
 
+# %%
 rows = mnlnb.each(labelled, [0.8, 0.4, 0.2, 0.1], range(seeds), jobs=jobs)
 stops = pd.DataFrame(rows, columns=["epsilon", "seed", "reached", "labels", "certified", "true"])
 fig, ax = plt.subplots()
 ax.plot(stops["labels"], stops["certified"], "o", color=plots.PINK, label="certified gap (8.21)")
 ax.plot(stops["labels"], stops["true"], "x", color=plots.BLACK, label="true gap")
 ax.set(xscale="log", xlabel="labels bought when the rule stops", ylabel="gap in mean reward")
+ax.set_xticks(ticks := [200, 500, 1_000, 2_000, 5_000], map(str, ticks))
+ax.minorticks_off()
 ax.legend()
 caption = f"The stopping rule for four targets, on {seeds} seeds: 20 prompts, 4 responses, d = 4."
 show(fig, "08_label_until", caption, stops)
