@@ -39,10 +39,9 @@ class LSVIUCB(CountingAgent):
             p, bonus = self.counts * weight[..., None], radius * np.sqrt(weight)
             policy, self.values = plan_with_bonus(known, p, bonus, rng)
             return policy
-        gram = (rows.T * visits.reshape(len(visits), 1, -1)) @ rows + self.ridge * np.eye(
-            rows.shape[1]
-        )
-        white = np.linalg.inv(factor_of(gram)).mT @ rows.T
+        root = np.sqrt(self.ridge) * np.eye(rows.shape[1])
+        factors = [factor_of(rows * np.sqrt(seen).reshape(-1, 1), root) for seen in visits]
+        white = np.linalg.inv(np.array(factors)).mT @ rows.T
         bonus = radius * np.linalg.norm(white, axis=1)
 
         def future(h: int, values: Array) -> Array:

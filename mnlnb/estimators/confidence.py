@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array
-from mnlnb.estimators.newton import minimise, nudge
+from mnlnb.estimators.newton import factor_of, minimise
 from mnlnb.estimators.theory import Theory, feature_scale
 from mnlnb.model import Likelihood, probabilities
 from mnlnb.nonlinearity import kappa_floor
@@ -125,7 +125,7 @@ class LocalSet(ConfidenceSet):
         self.ridge = checks.positive("ridge", theory.local_ridge(k) if ridge is None else ridge)
         radius = theory.local_radius(k) if radius is None else radius
         self.radius = checks.positive("radius", radius, or_zero=True)
-        self._penalty, self._nudge = self.ridge * np.eye(data.dim), nudge(data.dim)
+        self._root = math.sqrt(self.ridge) * np.eye(data.dim)
 
     @cached_property
     def centre(self) -> Array:  # type: ignore[override]
@@ -133,9 +133,13 @@ class LocalSet(ConfidenceSet):
         return self._fit(self.ridge, self.bound)
 
     def _newton_step(self, theta: Array) -> tuple[Array, Array]:
-        _, gradient, hessian = self.data.derivatives(theta)
+        data = self.data
+        _, gradient, rows = kernels.log_loss(theta, data.features, data.offsets, data.counts)
         gradient += self.ridge * theta
-        return gradient, np.linalg.solve(hessian * self._nudge + self._penalty, gradient)
+        factor, step = factor_of(rows, self._root), gradient.copy()
+        kernels.solve_lower(factor, step)
+        kernels.solve_upper(factor, step)
+        return gradient, step
 
     def _statistic(self, theta: Array) -> float:
         return np.sqrt(max(np.dot(*self._newton_step(theta)), 0.0))
@@ -188,11 +192,21 @@ class LocalSet(ConfidenceSet):
 
         best = self.centre
         if self.radius > 0 and np.ptp(payoff) > 1e-12:
-            inside = {"type": "ineq", "fun": self._slack, "jac": self._slack_jacobian}
+            # The solver's steps assume a scale near 1, so it works on x = theta / unit.
+            unit = 16.0 ** -int(math.log(np.ptp(phi, axis=0).max() or 1, 16))
+            inside = {
+                "type": "ineq",
+                "fun": lambda x: self._slack(unit * x),
+                "jac": lambda x: unit * self._slack_jacobian(unit * x),
+            }
+
+            def rescaled(x: Array) -> tuple[float, Array]:
+                value, slope = objective(unit * x)
+                return value, unit * slope
+
+            solver = {"jac": True, "method": "SLSQP", "tol": 1e-11}
             for begin in starts:
-                found = minimize(
-                    objective, begin, jac=True, method="SLSQP", constraints=inside, tol=1e-11
-                ).x
+                found = unit * minimize(rescaled, begin / unit, constraints=inside, **solver).x
                 best = min(best, self._pulled_inside(found), key=lambda theta: objective(theta)[0])
         return float(probabilities(best, phi) @ payoff), best
 

@@ -34,14 +34,22 @@ def minimise(
         raise RuntimeError(f"Newton's method failed ({error}); a larger ridge would help") from None
 
 
-def nudge(dim: int) -> Array:
-    """Multiplying a Gram matrix by this keeps it definite, however collinear the features."""
-    return 1 + 1e-13 * np.eye(dim)
+def gram_of(factor: Array) -> Array:
+    """R'R for factors (..., d, d). Where rounding could make it indefinite, it is rounded up."""
+    gram, dim = factor.mT @ factor, factor.shape[-1]
+    diagonal = np.einsum("...ii->...i", gram)
+    if (np.einsum("...ii->...i", factor) ** 2 < 1e-12 * diagonal).any():
+        diagonal *= 1 + 1e-15 * dim
+    return gram
 
 
-def factor_of(gram: Array) -> Array:
-    """The upper triangular root of Gram matrices (..., d, d)."""
-    return np.linalg.cholesky(gram * nudge(gram.shape[-1]), upper=True)
+def factor_of(rows: Array, root: Array) -> Array:
+    """The upper triangular R with R'R = rows'rows + root^2, for a diagonal root. Uses `rows` up."""
+    gram = rows.T @ rows + root * root
+    gram.flat[:: len(gram) + 1] *= 1 + 1e-13  # as in `_newton`
+    factor = np.linalg.cholesky(gram).T.copy()
+    _refine(factor, gram, root, rows)
+    return factor
 
 
 @kernels.compiled

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array
-from mnlnb.estimators.newton import minimise
+from mnlnb.estimators.newton import gram_of, minimise
 from mnlnb.model import Likelihood, one_sample
 
 
@@ -42,7 +42,7 @@ class MirrorDescent:
     @property
     def hessian(self) -> Array:
         """ridge * I plus each sample's curvature at the estimate that followed it."""
-        return self._factor.T @ self._factor
+        return gram_of(self._factor)
 
     def uncertainty(self, rows: ArrayLike) -> Array:
         """The length of each of rows (n, d) in the inverse Hessian."""

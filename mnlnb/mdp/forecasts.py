@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
+from mnlnb.estimators.newton import gram_of
 from mnlnb.mdp.known import Known
 
 
@@ -40,7 +41,7 @@ class Estimates:
 
     @property
     def matrices(self) -> Array:
-        return self.factors.mT @ self.factors
+        return gram_of(self.factors)
 
     def omd_steps(self, pairs: Indices, outcomes: Indices, step: float, bound: float) -> None:
         """The one-pass update for each stage of an episode."""

@@ -67,10 +67,13 @@ def _recursion(gram: Array, logits: Array, labels: Array, step: float, out: Arra
 
 @kernels.compiled
 def _cancels(rows: Array, inverse: Array, gram: Array, out: Array) -> bool:
-    """Whether, after `_recursion`, the rows' variances would keep too few of their digits."""
+    """Whether, after `_recursion`, the rows' variances would keep too few of their digits.
+
+    Their errors go straight into the logits, so a variance above 1 excuses no more than 1 does.
+    """
     squares, terms, left = np.zeros(rows.shape[1]), 0.0, 0.0
     for t in range(len(rows)):
-        left += gram[t, t] * (1 - out[1, t] ** 2 * gram[t, t])
+        left += min(gram[t, t] * (1 - out[1, t] ** 2 * gram[t, t]), 1.0)
         for j in range(len(squares)):
             squares[j] += rows[t, j] ** 2
     for j in range(len(squares)):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mnlnb import checks
+from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.newton import factor_of, minimise
 from mnlnb.model import Likelihood
@@ -64,7 +64,8 @@ def run_collection(
         data, penalty = likelihood(rows[order[:end]], labels[order[:end]]), ridge * np.eye(dim)
         thetas.append(theta := minimise(data, penalty, thetas[-1] if thetas else np.zeros(dim)))
         if selection == "active":
-            track = Track(theta, np.eye(dim).T, factor_of(data.derivatives(theta)[2] + penalty))
+            curvature = kernels.log_loss(theta, data.features, data.offsets, data.counts)[2]
+            track = Track(theta, np.eye(dim).T, factor_of(curvature, np.sqrt(penalty)))
     work = ends.cumsum() if estimator == "MLE" else ends
     return Trace(ends, np.array(thetas), work, order[: ends[-1]])
 
