@@ -28,7 +28,7 @@ pairs = 600  # use at most this many labelled pairs, the first in the file; full
 folds = 3  # parts for cross-validation, at least 3; full: 5
 seeds = 2  # orders in which each learner meets its training pairs; full: 3
 rounds = 3  # rounds of labelling in the first experiment; full: 10
-jobs = -1  # processes for tuning; -1 is one for each core
+jobs = 1  # processes for tuning, worth starting for larger runs; -1 is one for each core; full: -1
 
 # %%
 import hashlib
