@@ -115,7 +115,8 @@ class Track:
             axes = self.inverse.diagonal()
             if self.basis is not None:
                 axes = np.append(axes / ridge, self.variances(np.eye(len(axes))))
-            return lapack.dpotrf(self.inverse)[1] == 0 and bool((axes * ridge < 2).all())
+            in_range = (axes * ridge > 1e-60) & (axes * ridge < 2)
+        return lapack.dpotrf(self.inverse)[1] == 0 and bool(in_range.all())
 
     def _into_basis(self, rows: Array) -> Array:
         return rows if self.basis is None else blas.dtrsm(1.0, self.basis.T, rows.T, lower=1).T

@@ -178,11 +178,10 @@ class RewardModel(ClassifierMixin, BaseEstimator):
     def to_arrays(self) -> dict[str, Any]:
         """The whole state, as `save` stores it."""
         upper, (_, step, bound) = np.tri(len(self.coef_), dtype=bool).T, self._settings()
-        bases = {
-            f"basis_{i}": track.basis[upper]
-            for i, track in enumerate(self._tracks)
-            if track.basis is not None
-        }
+        bases = {}
+        if any(track.basis is not None for track in self._tracks):
+            none = np.zeros(upper.shape)
+            bases["bases"] = [(none if t.basis is None else t.basis)[upper] for t in self._tracks]
         return {
             "format": FORMAT if bases else 1,
             "settings": [0.0 if self._fitted_ridge == "auto" else self._fitted_ridge, step, bound],
@@ -206,7 +205,7 @@ class RewardModel(ClassifierMixin, BaseEstimator):
         seen, learned = checks.indices("rows", arrays["rows"], (2,), 2**62).tolist()
         ridges = _stored("ridges", arrays, len(MULTIPLES) if auto and learned else 1)
         checks.refuse_where("ridges", ridges, ridges < 1e-300, "must be positive")
-        tracks = _stored_tracks(arrays, ridges)
+        tracks = _stored_tracks(arrays, ridges, version)
         kept = learned if auto and learned < EARLY_ROWS else 0
         early = checks.floats("early", arrays["early"], (kept, len(tracks[0].theta) + 1))
         checks.unit_interval("the labels in early", early[:, -1])
@@ -250,20 +249,22 @@ def _stored(name: str, arrays: Mapping[str, Any], *shape: int | str, finite: boo
     return array.astype(float, copy=False)
 
 
-def _stored_tracks(arrays: Mapping[str, Any], ridges: Array) -> list[Track]:
+def _stored_tracks(arrays: Mapping[str, Any], ridges: Array, version: int) -> list[Track]:
     count = len(ridges)
     thetas = checks.floats("thetas", _stored("thetas", arrays, count, "d"))
     dim = checks.integer("the length of thetas", thetas.shape[1])
     packed = _stored("inverses", arrays, count, dim * (dim + 1) // 2)
     checks.fits_in_memory("the inverse Hessians, one a ridge,", count, dim, dim)
+    bases = _stored("bases", arrays, *packed.shape) if version > 1 else np.zeros((count, 1))
+    checks.refuse_where("bases", bases, abs(bases) > 1e140, "its square must not overflow")
     upper, tracks = np.tri(dim, dtype=bool).T, [Track.start(dim, 1.0) for _ in range(count)]
     for i, track in enumerate(tracks):
         track.theta[:], track.inverse[upper] = thetas[i], packed[i]
-        if f"basis_{i}" in arrays:
+        if bases[i].any():
             track.basis = np.zeros((dim, dim))
-            track.basis[upper] = _stored(f"basis_{i}", arrays, packed.shape[1])
+            track.basis[upper] = bases[i]
         if not track.could_follow(ridges[i]):
-            raise ValueError(f"inverses[{i}] is not positive definite, or is past 1/ridge")
+            raise ValueError(f"inverses[{i}] is not positive definite, or does not fit its ridge")
     return tracks
 
 

@@ -195,12 +195,24 @@ def test_a_damaged_foreign_or_newer_file_is_named(tmp_path):
     for arrays, message in [
         ({"x": 1}, "no array 'format'"),
         ({**model.to_arrays(), "format": 3}, "format 3"),
+        ({**model.to_arrays(), "format": 2}, "no array 'bases'"),
+        ({**model.to_arrays(), "inverses": -np.ones((9, 15))}, "not positive definite"),
         ({**model.to_arrays(), "inverses": np.ones((9, 3))}, "inverses must have shape"),
         ({**model.to_arrays(), "early": np.array([{}])}, "allow_pickle"),
     ]:
         np.savez(path, **arrays)
         with pytest.raises(ValueError, match=message):
             RewardModel.load(path)
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1, 1e90])
+def test_a_file_keeps_the_bases_of_just_those_ridges_that_have_one(tmp_path, scale):
+    Z, y = comparisons()
+    model = RewardModel(bound=3 / scale).fit(scale * Z[:100], y[:100])
+    assert 0 < np.any(model.to_arrays()["bases"], axis=1).sum() < 9
+    model.save(tmp_path / "model.npz")
+    loaded = RewardModel.load(tmp_path / "model.npz").partial_fit(scale * Z[100:], y[100:])
+    assert_allclose(scale * loaded.coef_, RewardModel(bound=3).fit(Z, y).coef_)
 
 
 def test_a_file_of_format_1_still_loads_and_resumes():
