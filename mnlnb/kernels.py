@@ -36,6 +36,12 @@ inlined = partial(compiled, inline=True)
 
 
 @inlined
+def unsigned(start: int, stop: int) -> range:
+    """An unsigned range. An index that could be negative keeps its loop from being vectorised."""
+    return range(np.uint64(start), np.uint64(stop))
+
+
+@inlined
 def dot(x: Array, y: Array) -> float:
     total = 0.0
     for j in range(len(x)):
@@ -157,18 +163,41 @@ def absorb(factor: Array, row: Array) -> None:
         if row[i] != 0:
             length = math.sqrt(factor[i, i] ** 2 + row[i] ** 2)
             cos, sin = factor[i, i] / length, row[i] / length
-            for j in range(i, len(row)):
+            for j in unsigned(i, len(row)):
                 upper, lower = factor[i, j], row[j]
                 factor[i, j], row[j] = cos * upper + sin * lower, cos * lower - sin * upper
+
+
+@compiled
+def cholesky(gram: Array, rows: Array, root: Array) -> Array:
+    """The factor of gram = rows'rows + root'root. It may overwrite `gram` and `rows`.
+
+    If forming `gram` lost its weak directions, the factor is built from the rows instead.
+    """
+    dim, lost = len(gram), False
+    for j in range(dim):
+        gram[j, j] *= 1 + 1e-13  # keeps collinear features factorable
+    factor = np.linalg.cholesky(gram).T.copy()
+    for j in range(dim):
+        lost |= factor[j, j] ** 2 < 1e-11 * gram[j, j]
+    if lost:
+        copy_into(factor, root)
+        for j in range(dim):
+            floor = np.zeros(dim)
+            floor[j] = 1e-10 * np.sqrt(gram[j, j])
+            absorb(factor, floor)
+        for n in range(len(rows)):
+            absorb(factor, rows[n])
+    return factor
 
 
 @inlined
 def solve_lower(factor: Array, x: Array) -> None:
     """x <- inverse(R') x, whose length is x's norm in the inverse matrix."""
     for i in range(len(x)):
-        x[i] /= factor[i, i]
-        for j in range(i + 1, len(x)):
-            x[j] -= factor[i, j] * x[i]
+        x[i] = pivot = x[i] / factor[i, i]
+        for j in unsigned(i + 1, len(x)):
+            x[j] -= factor[i, j] * pivot
 
 
 @inlined
@@ -176,43 +205,60 @@ def solve_upper(factor: Array, x: Array) -> None:
     """x <- inverse(R) x."""
     for i in range(len(x) - 1, -1, -1):
         total = x[i]
-        for j in range(i + 1, len(x)):
+        for j in unsigned(i + 1, len(x)):
             total -= factor[i, j] * x[j]
         x[i] = total / factor[i, i]
 
 
 @inlined
-def combine(total: Array, first: Array, weights: Array, rows: Array) -> None:
-    """total <- weights[-1] * first + the other weights times the rows, three rows to a pass."""
-    count, scale = len(weights) - 1, weights[-1]
-    for n in range(len(total)):
-        total[n] = scale * first[n]
-    for i in range(0, count - 2, 3):
-        a, b, c = weights[i], weights[i + 1], weights[i + 2]
-        if a != 0 or b != 0 or c != 0:  # one-hot features leave most of a factor zero
-            for n in range(len(total)):
-                total[n] += a * rows[i, n] + b * rows[i + 1, n] + c * rows[i + 2, n]
-    for i in range(count - count % 3, count):
-        a = weights[i]
-        for n in range(len(total)):
-            total[n] += a * rows[i, n]
+def _four(matrix: Array, i: int, j: int) -> tuple[float, float, float, float]:
+    return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
 
 
-@inlined
-def whiten(factor: Array, columns: Array, white: Array, weights: Array) -> None:
-    """white <- inverse(R') columns: `solve_lower` on many at once. `weights` is scratch."""
-    for j in range(len(factor)):
-        weights[j] = 1 / factor[j, j]
+@compiled
+def whiten(factor: Array, columns: Array, white: Array) -> None:
+    """white <- inverse(R') columns: `solve_lower` on many at once.
+
+    Up to the last d mod 4 rows it works on 4 x 4 blocks of R, which stay in registers.
+    """
+    dim, size = len(factor), white.shape[1]
+    for j in range(dim):
+        for n in range(size):
+            white[j, n] = columns[j, n]
+    for j in range(0, dim - 3, 4):
+        w, x, y, z = white[j], white[j + 1], white[j + 2], white[j + 3]
+        for i in range(0, j, 4):
+            a, b = _four(factor, i, j), _four(factor, i + 1, j)
+            c, d = _four(factor, i + 2, j), _four(factor, i + 3, j)
+            blank = a == b == c == d == (0.0, 0.0, 0.0, 0.0)  # as one-hot features leave most of R
+            for n in range(0 if blank else size):
+                p, q, r, s = white[i, n], white[i + 1, n], white[i + 2, n], white[i + 3, n]
+                w[n] = w[n] - a[0] * p - b[0] * q - c[0] * r - d[0] * s
+                x[n] = x[n] - a[1] * p - b[1] * q - c[1] * r - d[1] * s
+                y[n] = y[n] - a[2] * p - b[2] * q - c[2] * r - d[2] * s
+                z[n] = z[n] - a[3] * p - b[3] * q - c[3] * r - d[3] * s
+        a, b, c = _four(factor, j, j), _four(factor, j + 1, j), _four(factor, j + 2, j)
+        d = 1 / a[0], 1 / b[1], 1 / c[2], 1 / factor[j + 3, j + 3]
+        for n in range(size):
+            p = w[n] * d[0]
+            q = (x[n] - a[1] * p) * d[1]
+            r = (y[n] - a[2] * p - b[2] * q) * d[2]
+            w[n], x[n], y[n], z[n] = p, q, r, (z[n] - a[3] * p - b[3] * q - c[3] * r) * d[3]
+    for j in range(dim - dim % 4, dim):
+        w, scale = white[j], 1 / factor[j, j]
         for i in range(j):
-            weights[i] = -weights[j] * factor[i, j]
-        combine(white[j], columns[j], weights[: j + 1], white)
+            weight = factor[i, j]
+            for n in range(size if weight else 0):
+                w[n] -= weight * white[i, n]
+        for n in range(size):
+            w[n] *= scale
 
 
 @compiled
 def inverse_norms(factor: Array, rows: Array) -> Array:
     """The length of each row in the inverse of the factored matrix."""
     white, norms = np.empty(rows.shape[::-1]), np.zeros(len(rows))
-    whiten(factor, rows.T.copy(), white, np.empty(len(factor)))
+    whiten(factor, rows.T.copy(), white)
     for j in range(len(factor)):
         for n in range(len(rows)):
             norms[n] += white[j, n] ** 2
@@ -315,14 +361,24 @@ def omd_steps(
 
 
 @inlined
-def logits_and_white(
-    theta: Array, factor: Array, tile: Array, logits: Array, white: Array, weights: Array
-) -> None:
-    """Write a tile's logits, and its features as whitened by the factor. `weights` is scratch."""
-    for j in range(len(weights)):
-        weights[j] = theta[j] if j < len(theta) else 1.0
-    combine(logits, tile[len(theta)], weights, tile)
-    whiten(factor, tile, white, weights)
+def tile_logits(theta: Array, tile: Array, logits: Array) -> None:
+    """A tile has a row for each feature, and then the offsets."""
+    for n in range(len(logits)):
+        logits[n] = tile[len(theta), n]
+    for j in range(len(theta)):
+        weight = theta[j]
+        for n in range(len(logits)):
+            logits[n] += weight * tile[j, n]
+
+
+@inlined
+def column_means(p: Array, x: Array, mean: Array) -> None:
+    """mean <- p.x for each column of the two (U, T) arrays."""
+    for m in range(len(mean)):
+        mean[m] = p[0, m] * x[0, m]
+    for i in range(1, len(x)):
+        for m in range(len(mean)):
+            mean[m] += p[i, m] * x[i, m]
 
 
 @inlined

@@ -5,6 +5,7 @@ Finding it means maximising a convex function, so it is bracketed: `kappa_floor`
 return 1.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
-from mnlnb import checks
+from mnlnb import checks, kernels
 from mnlnb.checks import Array
 from mnlnb.model import reachable_sets
 
@@ -55,9 +56,38 @@ def kappa_floor(features: ArrayLike, bound: float, mask: ArrayLike | None = None
 
     1/(p_i p_j) is the sum over k and l of exp((x_k + x_l).theta); bound each term on its own.
     """
-    bound, worst = checks.positive("bound", bound), 0.0
-    for x, offsets in _about_midpoints(features, mask):
-        lengths = np.linalg.norm(x[:, :, None] + x[:, None], axis=-1)
-        exponents = bound * lengths + offsets[:, :, None] + offsets[:, None]
-        worst = max(worst, logsumexp(exponents, axis=(1, 2)).max())
-    return float(np.exp(-worst))
+    bound, (phi, offsets) = checks.positive("bound", bound), reachable_sets(features, mask)
+    checks.fits_in_memory("the pairs of outcomes", phi.shape[1], phi.shape[1])
+    return math.exp(-_worst_pair(phi, offsets, bound))
+
+
+@kernels.compiled
+def _worst_pair(features: Array, offsets: Array, bound: float) -> float:
+    """The log of that sum's bound, at its largest over sets and pairs. O(U^4) a set, at most.
+
+    In squared distances D, |x_k + x_l|^2 = a_k + a_l - D_kl, where a_k = D_ki + D_kj - D_ij / 2.
+    """
+    worst = 0.0
+    for n in range(len(features)):
+        real = np.flatnonzero(offsets[n] == 0)
+        count, phi = len(real), features[n]
+        far, a, sums = np.zeros((count, count)), np.empty(count), np.empty(count)
+        for i in range(count):
+            for j in range(count):
+                for k in range(phi.shape[1]):
+                    far[i, j] += (phi[real[i], k] - phi[real[j], k]) ** 2
+        for i in range(count):
+            for j in range(i):
+                top = total = 0.0
+                for k in range(count):
+                    a[k], sums[k] = max(far[i, k] + far[j, k] - far[i, j] / 2, 0.0), 0.0
+                    top = max(top, bound * math.sqrt(2 * a[k]))
+                for k in range(count):
+                    total += kernels.fast_exp((bound * math.sqrt(2 * a[k]) - top) / 2)
+                if top + 2 * math.log(total) > worst:  # else |x_k| + |x_l| already rules it out
+                    for k in range(count):
+                        for m in range(count):
+                            length = math.sqrt(max(a[k] + a[m] - far[k, m], 0.0))
+                            sums[m] += kernels.fast_exp(min(bound * length - top, 0.0))
+                    worst = max(worst, top + math.log(sums.sum()))
+    return worst

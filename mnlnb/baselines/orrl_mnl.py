@@ -45,32 +45,33 @@ class ORRLMNL(OnePassUCB):
 def _random_bonus(
     tables: Array, tiles: Array, factors: Array, noise: Array, radius: float
 ) -> Array:
+    """The bonus over H, (G, S * A). It overwrites the standard normal `noise` (G, draws, d)."""
     (_, groups, sets, width), dim, size = tables.shape, noise.shape[2], tiles.shape[2]
-    span, bonus, xi = size // width, np.zeros((groups, sets)), np.zeros((noise.shape[1], dim + 1))
-    flat, mean = np.zeros((3, size)), np.empty(span)
-    work = flat.reshape(3, width, span)  # p, phi.xi, and the most of that about its mean
+    span, bonus, products = size // width, np.zeros((groups, sets)), np.empty((len(noise[0]), size))
+    flat, mean, centred = np.zeros((2, size)), np.empty(span), np.empty((dim, width, span))
+    p, most = flat[0].reshape(width, span), flat[1].reshape(width, span)
     for g in range(groups):
-        kernels.copy_into(xi, noise[g])
-        for draw in range(len(xi)):
-            kernels.solve_upper(factors[g], xi[draw, :dim])
+        for draw in range(len(products)):
+            kernels.solve_upper(factors[g], noise[g, draw])
         for tile in range(len(tiles)):
             first, count = tile * span, min(span, sets - tile * span)
+            phi = tiles[tile].reshape(dim + 1, width, span)
             for i in range(width):
                 for m in range(count):
-                    work[0, i, m], work[2, i, m] = tables[0, g, first + m, i], -np.inf
-            for draw in range(len(xi)):
-                kernels.combine(flat[1], tiles[tile, 0], xi[draw], tiles[tile])
-                mean.fill(0.0)
+                    p[i, m], most[i, m] = tables[0, g, first + m, i], -np.inf
+            for j in range(dim):
+                kernels.column_means(p, phi[j], mean)
                 for i in range(width):
                     for m in range(span):
-                        mean[m] += work[0, i, m] * work[1, i, m]
-                for i in range(width):
-                    for m in range(span):
-                        work[2, i, m] = max(work[2, i, m], work[1, i, m] - mean[m])
+                        centred[j, i, m] = phi[j, i, m] - mean[m]
+            np.dot(noise[g], centred.reshape(dim, size), products)
+            for draw in range(len(products)):
+                for n in range(size):
+                    flat[1, n] = max(flat[1, n], products[draw, n])
             for m in range(count):
                 total = longest = 0.0
                 for i in range(width):
-                    total += work[0, i, m] * work[2, i, m]
+                    total += p[i, m] * most[i, m]
                     longest = max(longest, tables[2, g, first + m, i])
                 bonus[g, first + m] = radius * (total + 3 * radius * longest**2)
     return bonus

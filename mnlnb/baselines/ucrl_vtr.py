@@ -125,7 +125,7 @@ def _induction(
         np.empty((dim, states * actions)),
         np.empty(states * actions),
     )
-    q, squares, weights = np.empty((states, actions)), np.empty(states * actions), np.empty(dim)
+    q, squares = np.empty((states, actions)), np.empty(states * actions)
     for h in range(horizon - 1, -1, -1):
         system = systems[h % len(systems)]
         x.fill(0.0)  # phi_V, and last the mean of V
@@ -135,7 +135,7 @@ def _induction(
             for j in range(dim + 1):
                 for m in range(len(later)):
                     x[j, m] += columns[j, i, m] * later[m]
-        kernels.whiten(system, x, white, weights)
+        kernels.whiten(system, x, white)
         squares.fill(0.0)
         for j in range(dim):
             for m in range(len(later)):

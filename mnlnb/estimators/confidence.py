@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array
+from mnlnb.estimators import local_search
 from mnlnb.estimators.newton import factor_of, minimise
 from mnlnb.estimators.theory import Theory, feature_scale
-from mnlnb.model import Likelihood, probabilities
+from mnlnb.model import Likelihood
 from mnlnb.nonlinearity import kappa_floor
 
 
@@ -125,43 +126,24 @@ class LocalSet(ConfidenceSet):
         self.ridge = checks.positive("ridge", theory.local_ridge(k) if ridge is None else ridge)
         radius = theory.local_radius(k) if radius is None else radius
         self.radius = checks.positive("radius", radius, or_zero=True)
-        self._root = math.sqrt(self.ridge) * np.eye(data.dim)
+        seen = data.features, data.offsets, data.counts
+        self._region = *seen, self.ridge, self.radius, self.bound
 
     @cached_property
     def centre(self) -> Array:  # type: ignore[override]
         """The penalised MLE on the ball. The set itself needs no fit: G vanishes at the MLE."""
         return self._fit(self.ridge, self.bound)
 
-    def _newton_step(self, theta: Array) -> tuple[Array, Array]:
-        data = self.data
-        _, gradient, rows = kernels.log_loss(theta, data.features, data.offsets, data.counts)
-        gradient += self.ridge * theta
-        factor, step = factor_of(rows, self._root), gradient.copy()
-        kernels.solve_lower(factor, step)
-        kernels.solve_upper(factor, step)
-        return gradient, step
-
     def _statistic(self, theta: Array) -> float:
-        return np.sqrt(max(np.dot(*self._newton_step(theta)), 0.0))
+        return math.sqrt(local_search.squared_statistic(theta, self._region)[0])
 
-    def _slack(self, theta: Array) -> Array:
-        """The two constraints, each non-negative inside the set and at most 1."""
-        return (
-            1
-            - np.array(
-                [self._statistic(theta) / self.radius, math.sqrt(theta @ theta) / self.bound]
-            )
-            ** 2
-        )
-
-    def _slack_jacobian(self, theta: Array) -> Array:
-        """With v = inverse(Hessian) G, the slope of G.v is 2G less the third derivative on v, v."""
-        data, (gradient, v) = self.data, self._newton_step(theta)
-        p = kernels.predict(theta, data.features, data.offsets)
-        centred = data.features - p[:, None] @ data.features
-        weights = data.counts.sum(axis=1, keepdims=True) * p * (centred @ v) ** 2
-        slope = 2 * gradient - weights.ravel() @ centred.reshape(-1, data.dim)
-        return -np.array([slope / self.radius**2, 2 * theta / self.bound**2])
+    @cached_property
+    def _shape(self) -> Array:
+        """An ellipsoid that is roughly the set, as the inverse of its matrix."""
+        rows = kernels.log_loss(self.centre, *self._region[:3])[2]
+        root = math.hypot(self.ridge**0.5, self.radius / self.bound) * np.eye(self.data.dim)
+        inverse = np.linalg.inv(factor_of(rows, root))
+        return self.radius**2 * inverse @ inverse.T
 
     def maximise(
         self, features: ArrayLike, values: ArrayLike, start: ArrayLike | None = None
@@ -173,46 +155,20 @@ class LocalSet(ConfidenceSet):
         each outcome but the worst is likeliest.
         The centre is always a candidate, so a radius that empties the set gives its value.
         """
-        from scipy.optimize import minimize  # slow to import, and only this method needs it
+        phi = checks.floats("features", features, ("U", self.data.dim)).copy()
+        payoff = checks.floats("values", values, (checks.integer("U", len(phi)),))
+        first = (
+            self.centre if start is None else checks.floats("start", start, phi.shape[1:]).copy()
+        )
+        found, lead = [self.centre], payoff - min(payoff)
 
-        phi = checks.floats("features", features, ("U", self.data.dim))
-        payoff, offsets = checks.floats("values", values, (len(phi),)), np.zeros((1, len(phi)))
-        checks.fits_in_memory("the pairs of outcomes", len(phi), len(phi))
-        starts = [self.centre if start is None else checks.floats("start", start, phi.shape[1:])]
-        if start is None and len(phi) > 2:
-            better = np.eye(len(phi))[payoff > payoff.min() + 1e-12]
-            starts += [self.maximise(phi, only, self.centre)[1] for only in better]
+        def peak(begin: Array, prize: Array) -> Array:
+            return local_search.search(begin, phi, prize, self._region, self.centre, self._shape)
 
-        def objective(theta: Array) -> tuple[float, Array]:
-            """Minus the log-odds of the rescaled value, which keeps its slope as p saturates."""
-            p = kernels.predict(theta, phi[None], offsets)[0]
-            gain, miss = p * (payoff - payoff.min()) + 1e-300, p * (payoff.max() - payoff) + 1e-300
-            slope = (miss / miss.sum() - gain / gain.sum()) @ phi
-            return np.log(miss.sum()) - np.log(gain.sum()), slope
-
-        best = self.centre
-        if self.radius > 0 and np.ptp(payoff) > 1e-12:
-            # The solver's steps assume a scale near 1, so it works on x = theta / unit.
-            unit = 16.0 ** -int(math.log(np.ptp(phi, axis=0).max() or 1, 16))
-            inside = {
-                "type": "ineq",
-                "fun": lambda x: self._slack(unit * x),
-                "jac": lambda x: unit * self._slack_jacobian(unit * x),
-            }
-
-            def rescaled(x: Array) -> tuple[float, Array]:
-                value, slope = objective(unit * x)
-                return value, unit * slope
-
-            solver = {"jac": True, "method": "SLSQP", "tol": 1e-11}
-            for begin in starts:
-                found = unit * minimize(rescaled, begin / unit, constraints=inside, **solver).x
-                best = min(best, self._pulled_inside(found), key=lambda theta: objective(theta)[0])
-        return float(probabilities(best, phi) @ payoff), best
-
-    def _pulled_inside(self, theta: Array) -> Array:
-        """However the solver stopped, back away towards the centre until theta is in the set."""
-        for share in (0.0, *np.logspace(-12, -0.1, 25)):
-            if self.contains(point := theta + share * (self.centre - theta)):
-                return point
-        return self.centre
+        if self.radius > 0 and max(lead) > 1e-12:
+            better = np.flatnonzero(lead > 1e-12).tolist() if start is None and len(phi) > 2 else ()
+            starts = [first, *(peak(first, np.eye(1, len(phi), i)[0]) for i in better)]
+            found += [peak(begin, lead / max(lead)) for begin in starts]
+        problem = phi[None], np.zeros((1, len(phi)))
+        worth = [float(kernels.predict(theta, *problem)[0] @ payoff) for theta in found]
+        return max(worth), found[worth.index(max(worth))].copy()

@@ -23,8 +23,7 @@ def minimise(
     if they do not converge. A penalty that is not diagonal needs its upper triangular `root`.
     """
     # Uncompiled, the same lines form a large Hessian faster: NumPy sees that it is symmetric.
-    large = data.features.size * data.dim > 3e6
-    solver = getattr(_newton, "py_func", _newton) if large else _newton
+    solver = getattr(_newton, "py_func", _newton) if _is_large(data) else _newton
     problem = data.features, data.offsets, data.counts, penalty.astype(float, copy=False)
     middle = np.zeros(data.dim) if centre is None else centre
     root = np.sqrt(problem[3]) if root is None else root
@@ -45,27 +44,23 @@ def gram_of(factor: Array) -> Array:
 
 def factor_of(rows: Array, root: Array) -> Array:
     """The upper triangular R with R'R = rows'rows + root^2, for a diagonal root. Uses `rows` up."""
-    gram = rows.T @ rows + root * root
-    gram.flat[:: len(gram) + 1] *= 1 + 1e-13  # as in `_newton`
-    factor = np.linalg.cholesky(gram).T.copy()
-    _refine(factor, gram, root, rows)
-    return factor
+    return kernels.cholesky(rows.T @ rows + root * root, rows, root)
 
 
-@kernels.compiled
-def _refine(factor: Array, hessian: Array, root: Array, rows: Array) -> None:
-    """If forming the Hessian lost its weak directions, factor it from the rows, using them up."""
-    lost = False
-    for j in range(len(factor)):
-        lost |= factor[j, j] ** 2 < 1e-11 * hessian[j, j]
-    if lost:
-        kernels.copy_into(factor, root)
-        for j in range(len(factor)):
-            floor = np.zeros(len(factor))
-            floor[j] = 1e-10 * np.sqrt(hessian[j, j])
-            kernels.absorb(factor, floor)
-        for n in range(len(rows)):
-            kernels.absorb(factor, rows[n])
+def refit(
+    sets: Likelihood, counts: Array, ridge: float, thetas: Array, bound: float, stale: Array
+) -> None:
+    """Move each stale one of thetas (G, d) to the penalised MLE of its own counts (G, n, U)."""
+    if _is_large(sets):
+        for g in np.flatnonzero(stale):
+            data = sets.with_counts(counts[g], counts[g].any(axis=1))
+            thetas[g] = minimise(data, ridge * np.eye(sets.dim), thetas[g], bound=bound)
+    else:
+        _refit(sets.features, sets.offsets, counts, ridge, thetas, bound, stale)
+
+
+def _is_large(data: Likelihood) -> bool:
+    return data.features.size * data.dim > 3e6
 
 
 @kernels.compiled
@@ -93,9 +88,7 @@ def _newton(
         rounding = 0.0  # a move this small is lost in theta's last digits
         for j in range(len(theta)):
             rounding += hessian[j, j] * (1e-13 * theta[j]) ** 2
-            hessian[j, j] *= 1 + 1e-13  # keeps collinear features factorable
-        factor, step = np.linalg.cholesky(hessian).T.copy(), gradient.copy()
-        _refine(factor, hessian, root, rows)
+        factor, step = kernels.cholesky(hessian, rows, root), gradient.copy()
         kernels.solve_lower(factor, step)
         kernels.solve_upper(factor, step)
         if not dot(step, step) < 1e200:
@@ -109,3 +102,27 @@ def _newton(
             return target
         promised = dot(gradient, move)
     raise RuntimeError("Newton's method did not converge; a larger ridge would help")
+
+
+@kernels.compiled
+def _refit(
+    features: Array,
+    offsets: Array,
+    counts: Array,
+    ridge: float,
+    thetas: Array,
+    bound: float,
+    stale: Array,
+) -> None:
+    identity, keep = np.eye(thetas.shape[1]), np.empty(len(features), np.int64)
+    prior = ridge * identity, np.sqrt(ridge) * identity, np.zeros(len(identity))
+    for g in range(len(thetas)):
+        if stale[g]:
+            total = 0
+            for n in range(len(features)):
+                keep[total] = n
+                total += counts[g, n].sum() > 0 and kernels.has_choice(offsets[n])
+            seen = keep[:total]
+            best = _newton(features[seen], offsets[seen], counts[g][seen], *prior, thetas[g], bound)
+            for j in range(len(best)):
+                thetas[g, j] = best[j]

@@ -24,7 +24,7 @@ class Estimates:
         checks.fits_in_memory("the agent's matrices", groups, dim, dim, copies=3)
         checks.fits_in_memory("the pairs of outcomes", width, width, copies=2)
         checks.has_room("the agent's forecasts", groups, *known.successors.shape, copies=4)
-        sets = known.states * known.actions + 16  # with a tile's padding
+        sets = known.states * known.actions + 64  # with a tile's padding
         checks.has_room("the agent's features", sets, width, dim + 1, copies=4)
         self.thetas, self.stale = np.zeros((groups, dim)), np.ones(groups, bool)
         self.factors = np.tile(
@@ -33,7 +33,7 @@ class Estimates:
         self.sets = features.reshape(-1, width, dim).copy()
         self.offsets = known.offsets.reshape(-1, width).copy()
         self._hard = np.eye(width)
-        span = 16 * min(4, -(-len(self.sets) // 16), max(1, 256 // (width * dim)))
+        span = 16 * min(4, -(-len(self.sets) // 16), max(2, 256 // (width * dim)))
         stacked = np.dstack([self.sets, self.offsets.clip(-1e300)])  # finite, to be subtracted
         padded = np.pad(stacked, ((0, -len(self.sets) % span), (0, 0), (0, 0)))
         tiles = padded.reshape(-1, span, width, dim + 1).transpose(0, 3, 2, 1)
@@ -74,11 +74,12 @@ def _forecast(
     width, dim, size = out.shape[3], thetas.shape[1], tiles.shape[2]
     span, white, flat = size // width, np.empty((dim, size)), np.empty((3, size))
     work, scratch = flat.reshape(3, width, span), np.empty((2, span))
-    by_outcome, weights = white.reshape(dim, width, span), np.empty(dim + 1)
+    by_outcome = white.reshape(dim, width, span)
     for g in range(len(thetas)):
         for tile in range(len(tiles) * stale[g]):
             flat.fill(0.0)
-            kernels.logits_and_white(thetas[g], factors[g], tiles[tile], flat[0], white, weights)
+            kernels.tile_logits(thetas[g], tiles[tile], flat[0])
+            kernels.whiten(factors[g], tiles[tile], white)
             kernels.softmax(work[0], scratch)
             for j in range(dim):
                 _add_squares(by_outcome[j], work, scratch[0])
@@ -95,11 +96,7 @@ def _forecast(
 @kernels.inlined
 def _add_squares(x: Array, work: Array, mean: Array) -> None:
     """With p in work[0], add (x - p.x)^2 to work[1] and x^2 to work[2]. Each is (U, T)."""
-    for m in range(len(mean)):
-        mean[m] = work[0, 0, m] * x[0, m]
-    for i in range(1, len(x)):
-        for m in range(len(mean)):
-            mean[m] += work[0, i, m] * x[i, m]
+    kernels.column_means(work[0], x, mean)
     for i in range(len(x)):
         for m in range(len(mean)):
             work[1, i, m] += (x[i, m] - mean[m]) ** 2

@@ -47,45 +47,45 @@ def _intervals(
 ) -> None:
     """1 / p_i is the sum over j of exp(logit_j - logit_i), and each of those has an interval."""
     width, dim, size = ends.shape[2], thetas.shape[1], tiles.shape[2]
-    span, flat, weights = size // width, np.empty((dim + 1, size)), np.empty(dim + 1)
-    white, sums, pair = (
-        flat.reshape(dim + 1, width, span),
-        np.empty((2, width, span)),
-        np.empty((2, span)),
-    )
+    span, white = size // width, np.empty((dim + 1, size))
+    sums, odds = np.empty((2, size)), np.empty((2, size))
     for g in range(len(thetas)):
         for tile in range(len(tiles) * stale[g]):
-            kernels.logits_and_white(thetas[g], factors[g], tiles[tile], flat[dim], flat, weights)
+            kernels.tile_logits(thetas[g], tiles[tile], white[dim])
+            kernels.whiten(factors[g], tiles[tile], white)
             sums.fill(1.0)
-            for i in range(width):
-                for j in range(i):
-                    _odds(white, i, j, radii[g], pair)
-                    for end in range(2):
-                        for m in range(span):
-                            sums[end, i, m] += pair[end, m]
-                        for m in range(span):
-                            sums[1 - end, j, m] += 1 / pair[end, m]
+            for shift in range(span, size, span):  # every pair of outcomes that lie so far apart
+                _odds(white, shift, radii[g], odds)
+                for end in range(2):
+                    later = sums[end, shift:]
+                    for m in range(len(later)):
+                        later[m] += odds[end, m]
+                    for m in range(len(later)):
+                        sums[1 - end, m] += 1 / odds[end, m]
             for end in range(2):
                 for i in range(width):
-                    target = ends[g, end, i, tile * span : (tile + 1) * span]
+                    target, total = ends[g, end, i, tile * span :][:span], sums[end, i * span :]
                     for m in range(len(target)):
-                        target[m] = 1 / sums[end, i, m]
+                        target[m] = 1 / total[m]
         stale[g] = False
 
 
 @kernels.inlined
-def _odds(white: Array, i: int, j: int, radius: float, out: Array) -> None:
-    """Write the most and the least that p_j / p_i can be. The last row of `white` is the logits."""
-    most, least, dim = out[0], out[1], len(white) - 1
-    most.fill(0.0)
+def _odds(white: Array, shift: int, radius: float, out: Array) -> None:
+    """Write the most and the least that p[m] / p[m + shift] can be. white[-1] is the logits."""
+    most, least, dim, count = out[0], out[1], len(white) - 1, white.shape[1] - shift
+    for m in range(count):
+        most[m] = 0.0
     for k in range(dim):
-        for m in range(len(most)):
-            most[m] += (white[k, j, m] - white[k, i, m]) ** 2
-    for m in range(len(most)):
-        lead, reach = white[dim, j, m] - white[dim, i, m], radius * math.sqrt(most[m])
+        later = white[k, shift:]
+        for m in range(count):
+            most[m] += (white[k, m] - later[m]) ** 2
+    later = white[dim, shift:]
+    for m in range(count):
+        lead, reach = white[dim, m] - later[m], radius * math.sqrt(most[m])
         most[m], least[m] = lead + reach, lead - reach
     for end in range(2):
-        for m in range(len(most)):
+        for m in range(count):
             out[end, m] = kernels.fast_exp(min(max(out[end, m], -690.0), 690.0))
 
 

@@ -3,13 +3,15 @@
 Both keep the counts N(s, a, s'), which in a finite MDP give the MLE at a cost free of k.
 """
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.confidence import LocalSet, anchored
-from mnlnb.estimators.newton import minimise
+from mnlnb.estimators.newton import refit
 from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import CountingAgent, samples_before, theory_for
@@ -43,7 +45,7 @@ class UCRLMNL(MLEAgent):
     def __init__(self, known: Known, radius: Schedule, ridge: float = 1.0) -> None:
         super().__init__(known, radius)
         self._model = Forecaster(known, anchored(known.features, known.mask), ridge)
-        self._penalty = ridge * np.eye(known.dim)
+        self._ridge = float(ridge)
 
     @classmethod
     def from_theory(cls, known: Known, delta: float = 0.05) -> "UCRLMNL":
@@ -65,23 +67,26 @@ class UCRLMNL(MLEAgent):
     def plan(self, rng: np.random.Generator) -> Indices:
         known = self.known
         p, _, norms = self._model.tables()
-        bonus = 2 * known.horizon * self.radius * norms.max(axis=-1)
+        longest = reduce(np.maximum, np.moveaxis(norms, -1, 0))  # max is slow on a short last axis
+        bonus = 2 * known.horizon * self.radius * longest
         policy, self.values = plan_with_bonus(known, p, bonus, rng)
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
         pairs, model = self.count(states, actions), self._model
-        steps = [
-            (h % len(self.counts), m) for h, m in enumerate(pairs.tolist()) if self._informative[m]
-        ]
-        for g, pair in steps:
-            for row in model.sets[pair].copy():
-                kernels.absorb(model.factors[g], row)
-        for g in {g for g, _ in steps}:
-            model.thetas[g] = minimise(
-                self.data(g), self._penalty, model.thetas[g], bound=self.known.bound
-            )
-            model.stale[g] = True
+        _add_visits(model.factors, model.sets, model.offsets, pairs, model.stale)
+        counts = self.counts.reshape(len(self.counts), *model.offsets.shape)
+        refit(self._sets, counts, self._ridge, model.thetas, self.known.bound, model.stale)
+
+
+@kernels.compiled
+def _add_visits(factors: Array, sets: Array, offsets: Array, pairs: Indices, moved: Array) -> None:
+    """Add to each stage's Gram matrix every feature of the set that it visited."""
+    for h in range(len(pairs)):
+        if kernels.has_choice(offsets[pairs[h]]):
+            rows, moved[h % len(factors)] = sets[pairs[h]].copy(), True
+            for i in range(len(rows)):
+                kernels.absorb(factors[h % len(factors)], rows[i])
 
 
 class LocalUCB(MLEAgent):
