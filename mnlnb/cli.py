@@ -59,7 +59,7 @@ def reproduce(
         typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a chapter's parameter."),
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("reproduced"),
-    jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Default: all cores.")] = None,
+    jobs: Annotated[int | None, typer.Option(help="Processes. Default: -1, one a core.")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Reuse the runs that were finished in this folder.")
     ] = False,

@@ -38,6 +38,8 @@ def choose_parameters(
             raise ValueError(
                 f"unknown parameter {name!r}; the chosen chapters take {', '.join(names)}"
             )
+    if jobs == 0:
+        raise ValueError("--jobs must be a number of processes, or -1 for one a core")
     texts = {**given} if jobs is None else {"jobs": str(jobs), **given}
     return {
         source: {

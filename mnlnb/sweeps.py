@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ from mnlnb.tasks import chapter_settings, run_tasks
 
 if TYPE_CHECKING:
     import pandas as pd
+
+MOST_SEEDS = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +73,11 @@ def sweep(
     Dask scheduler, whose workers then do the runs.
     """
     chosen = seeds if isinstance(seeds, Iterable) else range(checks.integer("seeds", seeds))
-    numbers = tuple(checks.integer("seed", seed, 0) for seed in chosen)
-    checks.fits_in_memory(
-        "the regret", len(agents), len(numbers), checks.integer("episodes", episodes)
-    )
+    numbers = tuple(checks.integer("seed", seed, 0) for seed in islice(chosen, MOST_SEEDS + 1))
+    if len(numbers) > MOST_SEEDS:
+        raise ValueError(f"the number of seeds is past the limit of {MOST_SEEDS:,}")
+    size = len(agents), len(numbers), checks.integer("episodes", episodes)
+    checks.fits_in_memory("the regret", *size, copies=2)
     if not numbers or not agents:
         raise ValueError("a sweep needs at least one agent and one seed")
     if len(set(numbers)) < len(numbers):

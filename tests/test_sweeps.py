@@ -50,6 +50,7 @@ def test_summary_table_and_plot_show_cumulative_regret():
         ({"a": Stay}, 5, [1, 1], "distinct"),
         ({"a": Stay}, 5, [-1], "seed"),
         ({"a": Stay}, 10**12, 2, "past the limit"),
+        ({"a": Stay}, 2, 10**12, "past the limit"),
     ],
 )
 def test_a_bad_sweep_is_named(agents, episodes, seeds, message):

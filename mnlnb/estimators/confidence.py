@@ -157,9 +157,10 @@ class LocalSet(ConfidenceSet):
         """
         phi = checks.floats("features", features, ("U", self.data.dim)).copy()
         payoff = checks.floats("values", values, (checks.integer("U", len(phi)),))
-        first = (
-            self.centre if start is None else checks.floats("start", start, phi.shape[1:]).copy()
-        )
+        checks.fits_in_memory("the pairs of outcomes", len(phi), len(phi))
+        first = checks.floats(
+            "start", self.centre if start is None else start, phi.shape[1:]
+        ).copy()
         found, lead = [self.centre], payoff - min(payoff)
 
         def peak(begin: Array, prize: Array) -> Array:
