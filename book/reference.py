@@ -106,7 +106,8 @@ def class_entry(cls: type, name: str, options: dict[str, str]) -> str:
     if not arguments and (is_dataclass(cls) or issubclass(cls, tuple)):
         arguments = f"({', '.join(fields)})"
     public = "".join(text for member, text in members.items() if not member.startswith("_"))
-    body = as_markdown(inspect.cleandoc(cls.__doc__ or "")) + "\n\n" + public
+    own = definitions(sys.modules[cls.__module__])[cls.__name__]  # a dataclass invents a __doc__
+    body = as_markdown(ast.get_docstring(own)) + "\n\n" + public
     kind = "exception" if issubclass(cls, BaseException) else "class"
     return entry(kind, name + arguments, options, body, depth=5)
 

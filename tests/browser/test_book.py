@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -196,6 +197,8 @@ def test_the_reference_has_every_public_name_with_its_docstring_as_written(visit
     public["mnlnb.MDP.from_transitions"] = mnlnb.MDP.from_transitions
     for name, thing in public.items():
         written = (thing.__doc__ or "").replace("`", "")
+        if is_dataclass(thing) and written.startswith(f"{thing.__name__}("):
+            written = ""  # Python made that one up
         assert "".join(written.split()) in "".join(entries[name].split()), name
 
 
