@@ -15,9 +15,9 @@
 # We say where each formula comes from: it is from the **talk**, checked in a **paper**,
 # **recalled** from the literature without a check against its source, or **derived** here. A run
 # uses either **theory** constants, for which a guarantee is proved, or **tuned** ones, for which
-# none is.
+# none is. The [table of notation](../docs/notation.md) sets our symbols beside the talk's.
 #
-# **A route through this chapter.** You need conditional expectation, least squares and a little
+# **A short route.** You need conditional expectation, least squares and a little
 # NumPy. The core is the smallest example, backward induction, regret, the three models and the
 # principle of optimism. The erratum and the three subsections under "Three models of a transition"
 # can wait. To see an agent learn first, run the next two cells and go to "A one-minute tour".
@@ -69,15 +69,15 @@ enough_data = episodes >= 2_000 and seeds >= 8 and samples >= 4_000
 #
 # The wall is a *Markov decision process* (MDP). In general there are $S$ states, $A$ actions and
 # $H$ stages, and $H$ is called the *horizon*. At stage $h$, action $a$ in state $s$ pays
-# $r_h(s,a) \in [0,1]$ and leads to state $s'$ with probability $P_h(s' \mid s,a)$, whatever
-# happened earlier. A *policy* $\pi$ names an action $\pi_h(s)$ for every stage and state.
+# $r_h(s,a) \in [0,1]$ and leads to state $s'$ with probability $\mathbb{P}_h(s' \mid s,a)$,
+# whatever happened earlier. A *policy* $\pi$ names an action $\pi_h(s)$ for every stage and state.
 #
 # The talk's protocol has $K$ *episodes*. In episode $k = 1, \dots, K$:
 #
 # 1. The agent chooses a policy $\pi_k$, using all that it saw in earlier episodes.
 # 2. It is placed in the start state $s_1$, which in this book is always the same.
 # 3. For $h = 1, \dots, H$ it takes $a_h = \pi_{k,h}(s_h)$, is paid $r_h(s_h,a_h)$, and sees
-#    $s_{h+1}$ drawn from $P_h(\cdot \mid s_h,a_h)$.
+#    $s_{h+1}$ drawn from $\mathbb{P}_h(\cdot \mid s_h,a_h)$.
 #
 # As in the talk, the agent knows the rewards but not the transition probabilities. Stages count
 # from 1 in the mathematics and from 0 in the code.
@@ -93,14 +93,14 @@ enough_data = episodes >= 2_000 and seeds >= 8 and samples >= 4_000
 #
 # Let $Q_h^\pi(s,a)$ be the same expectation when the first action is $a$ and $\pi$ is followed
 # afterwards. For any function $V$ of the state, write
-# $(P_h V)(s,a) = \sum_{s'} P_h(s' \mid s,a) V(s')$ for its expectation one step later.
+# $(\mathbb{P}_h V)(s,a) = \sum_{s'} \mathbb{P}_h(s' \mid s,a) V(s')$ for its mean a step later.
 #
 # Split off the first term of the sum in (0.1), which is $r_h(s,a)$, and condition the rest on the
 # next state $s'$. Given $s'$ the future does not depend on how we got there, so the rest has
 # expectation $V_{h+1}^\pi(s')$. Averaging over $s'$ gives the *Bellman equations* (talk):
 #
 # $$
-# Q_h^\pi = r_h + P_h V_{h+1}^\pi, \qquad V_h^\pi(s) = Q_h^\pi(s, \pi_h(s)). \tag{0.2}
+# Q_h^\pi = r_h + \mathbb{P}_h V_{h+1}^\pi, \qquad V_h^\pi(s) = Q_h^\pi(s, \pi_h(s)). \tag{0.2}
 # $$
 #
 # ### Backward induction
@@ -109,14 +109,14 @@ enough_data = episodes >= 2_000 and seeds >= 8 and samples >= 4_000
 # $V_{H+1}^\star = 0$, and for $h = H, \dots, 1$ define
 #
 # $$
-# Q_h^\star = r_h + P_h V_{h+1}^\star, \qquad V_h^\star(s) = \max_a Q_h^\star(s,a), \qquad
+# Q_h^\star = r_h + \mathbb{P}_h V_{h+1}^\star, \qquad V_h^\star(s) = \max_a Q_h^\star(s,a), \qquad
 # \pi_h^\star(s) \in \arg\max_a Q_h^\star(s,a). \tag{0.3}
 # $$
 #
 # We claim that $V_h^\pi \le V_h^\star$ in every state and for every policy, with equality for
 # $\pi^\star$ (a standard fact, derived here). At stage $H+1$ both sides are zero. Suppose that the
 # claim holds at stage $h+1$. Probabilities are not negative, so
-# $P_h V_{h+1}^\pi \le P_h V_{h+1}^\star$, and then
+# $\mathbb{P}_h V_{h+1}^\pi \le \mathbb{P}_h V_{h+1}^\star$, and then
 #
 # $$
 # V_h^\pi(s) = Q_h^\pi(s,\pi_h(s)) \le Q_h^\star(s,\pi_h(s)) \le \max_a Q_h^\star(s,a)
@@ -148,8 +148,8 @@ def evaluate(P, r, policy):
 
 
 # %% [markdown]
-# In the code for the wall, state 0 is the ground and action 0 is to rest. The wall has only
-# $2^6$ policies, so we can check the induction both against our table and against all of them.
+# In code, state 0 is the ground and action 0 is to rest. We check the induction against our table,
+# and against all $2^6$ policies.
 
 # %%
 wall_P = np.tile([[[1, 0], [0.5, 0.5]], [[0, 1], [0, 1]]], (3, 1, 1, 1))
@@ -203,8 +203,8 @@ print(f"with argmax the policy earns {literal_value:.2f}; with max it earns {wal
 # %% [markdown]
 # ## Regret
 #
-# An agent that does not know $P$ cannot run (0.3), and will play some poor policies while it
-# learns. Its *regret* is all the expected reward that it loses by doing so (talk):
+# An agent that does not know $\mathbb{P}$ cannot run (0.3), and will play some poor policies while
+# it learns. Its *regret* is all the expected reward that it loses by doing so (talk):
 #
 # $$
 # \mathrm{Regret}_K = \sum_{k=1}^{K} \left( V_1^\star(s_1) - V_1^{\pi_k}(s_1) \right). \tag{0.4}
@@ -244,15 +244,15 @@ if enough_data:
 
 # %% [markdown]
 # By luck alone, the sampled score makes a perfect agent look worse than perfect in some runs and
-# better than perfect in others. As experimenters we know $P$, even though the agent does not, so
-# **every regret in this book is computed exactly**, by (0.2). It still varies between runs, since
-# the policies that an agent chooses depend on what it happened to see.
+# better than perfect in others. As experimenters we know $\mathbb{P}$, even though the agent does
+# not, so **every regret in this book is computed exactly**, by (0.2). It still varies between runs,
+# since the policies that an agent chooses depend on what it happened to see.
 #
 # ## Why tables fail
 #
-# The obvious way to learn $P$ is to keep a table of counts for each stage, state and action. The
-# talk quotes the price from Jin and co-authors (2018), and we do not prove it here: without
-# further assumptions, for every algorithm there is an MDP on which the expected regret is
+# The obvious way to learn $\mathbb{P}$ is to keep a table of counts for each stage, state and
+# action. The talk quotes the price from Jin and co-authors (2018), and we do not prove it here:
+# without further assumptions, for every algorithm there is an MDP on which the expected regret is
 #
 # $$
 # \Omega\left( \sqrt{S A H^3 K} \right). \tag{0.5}
@@ -276,15 +276,15 @@ if enough_data:
 # forms of this *function approximation*. A *linear mixture* MDP has
 #
 # $$
-# P_h(s' \mid s,a) = \phi(s' \mid s,a)^\top \theta_h^\star. \tag{0.6}
+# \mathbb{P}_h(s' \mid s,a) = \phi(s' \mid s,a)^\top \theta_h^\star. \tag{0.6}
 # $$
 #
-# (Its relative, the *linear* MDP, has $P_h(s' \mid s,a) = \phi(s,a)^\top \mu^\star(s')$ for an
-# unknown function $\mu^\star$.) A *multinomial logit* (MNL) MDP, which the talk credits to Hwang
-# and Oh (2023), has a known set $\mathcal{S}_{s,a}$ of at most $U$ reachable states, and on it
+# (Its relative, the *linear* MDP, has $\mathbb{P}_h(s' \mid s,a) = \phi(s,a)^\top \mu^\star(s')$
+# for an unknown function $\mu^\star$.) A *multinomial logit* (MNL) MDP, which the talk credits to
+# Hwang and Oh (2023), has a known set $\mathcal{S}_{s,a}$ of at most $U$ successors, and on it
 #
 # $$
-# P_h(s' \mid s,a) = \frac{\exp(\phi(s' \mid s,a)^\top \theta_h^\star)}
+# \mathbb{P}_h(s' \mid s,a) = \frac{\exp(\phi(s' \mid s,a)^\top \theta_h^\star)}
 # {\sum_{\tilde s \in \mathcal{S}_{s,a}} \exp(\phi(\tilde s \mid s,a)^\top \theta_h^\star)}.
 # \tag{0.7}
 # $$
@@ -301,7 +301,7 @@ if enough_data:
 # ### What do features buy?
 #
 # We leave exploration aside and compare a table with the MNL model as estimators. Both get the
-# same transitions, from state-action pairs drawn uniformly, and both know the reachable sets. The
+# same transitions, from state-action pairs drawn uniformly, and both know the successors. The
 # table adds one to each count, so that it guesses uniformly where it has no data. The MNL model
 # uses the maximum likelihood estimate (MLE) with a small penalty, the *ridge*, which chapter 02
 # explains. The error is the *total variation distance*, half the sum of the absolute errors in the
@@ -445,29 +445,29 @@ show(fig, "00_simplex", caption, pd.concat(frames))
 # error in the other direction corrects itself, because an overrated action gets tried. So we
 # arrange to err only in that direction.
 #
-# Here is the argument in general form (standard, derived here). Let $\hat P_h$ be the estimate,
-# and let the *bonus* $b_h(s,a)$ cover its error:
-# $\lvert \hat P_h V - P_h V \rvert \le b_h$ for every $V$ with values in $[0,H]$. Plan by
+# Here is the argument in general form (standard, derived here). Let $\hat{\mathbb{P}}_h$ be the
+# estimate, and let the *bonus* $b_h(s,a)$ cover its error:
+# $\lvert \hat{\mathbb{P}}_h V - \mathbb{P}_h V \rvert \le b_h$ for every $V$ with values in
+# $[0,H]$. The agent plans its own values, written with no superscript, by
 #
 # $$
-# \tilde Q_h = \min\left( H, r_h + \hat P_h \tilde V_{h+1} + b_h \right), \qquad
-# \tilde V_h(s) = \max_a \tilde Q_h(s,a), \qquad \tilde V_{H+1} = 0, \tag{0.8}
+# Q_h = \min\left( H, r_h + \hat{\mathbb{P}}_h V_{h+1} + b_h \right), \qquad
+# V_h(s) = \max_a Q_h(s,a), \qquad V_{H+1} = 0, \tag{0.8}
 # $$
 #
-# and play the policy $\pi$ that attains the maxima.
+# and plays the policy $\pi$ that attains the maxima.
 #
-# **The plan is optimistic.** Suppose that $\tilde V_{h+1} \ge V_{h+1}^\star$, as it is at $h = H$.
-# Then $\hat P_h \tilde V_{h+1} + b_h \ge P_h \tilde V_{h+1} \ge P_h V_{h+1}^\star$. As
-# $Q_h^\star \le H$, the cap does no harm, so $\tilde Q_h \ge Q_h^\star$ and
-# $\tilde V_h \ge V_h^\star$.
+# **The plan is optimistic.** Suppose that $V_{h+1} \ge V_{h+1}^\star$, as it is at $h = H$.
+# Then $\hat{\mathbb{P}}_h V_{h+1} + b_h \ge \mathbb{P}_h V_{h+1} \ge \mathbb{P}_h V_{h+1}^\star$.
+# As $Q_h^\star \le H$, the cap does no harm, so $Q_h \ge Q_h^\star$ and $V_h \ge V_h^\star$.
 #
 # **It is not too optimistic.** Drop the cap and subtract (0.2). At $a = \pi_h(s)$,
 #
 # $$
 # \begin{aligned}
-# \tilde V_h - V_h^\pi
-# &\le b_h + (\hat P_h - P_h) \tilde V_{h+1} + P_h (\tilde V_{h+1} - V_{h+1}^\pi) \cr
-# &\le 2 b_h + P_h (\tilde V_{h+1} - V_{h+1}^\pi).
+# V_h - V_h^\pi
+# &\le b_h + (\hat{\mathbb{P}}_h - \mathbb{P}_h) V_{h+1} + \mathbb{P}_h (V_{h+1} - V_{h+1}^\pi) \cr
+# &\le 2 b_h + \mathbb{P}_h (V_{h+1} - V_{h+1}^\pi).
 # \end{aligned}
 # $$
 #
@@ -475,7 +475,7 @@ show(fig, "00_simplex", caption, pd.concat(frames))
 # Apply the inequality $H$ times, and put the two halves together:
 #
 # $$
-# V_1^\star(s_1) - V_1^\pi(s_1) \le \tilde V_1(s_1) - V_1^\pi(s_1)
+# V_1^\star(s_1) - V_1^\pi(s_1) \le V_1(s_1) - V_1^\pi(s_1)
 # \le 2 \mathbb{E}_\pi \left[ \sum_{h=1}^{H} b_h(s_h,a_h) \right]. \tag{0.9}
 # $$
 #
@@ -484,8 +484,8 @@ show(fig, "00_simplex", caption, pd.concat(frames))
 # uncertainty. If the bonuses that it meets fall like $1/\sqrt{k}$, they add up to order $\sqrt{K}$.
 #
 # Let us test (0.9) on randomly corrupted models. The smallest valid bonus is $H$ times the total
-# variation distance, since the worst $V$ is $H$ where $\hat P_h$ exceeds $P_h$, and $0$ elsewhere.
-# The right-hand side of (0.9) is itself a value, with $2b$ in place of the reward.
+# variation distance, since the worst $V$ is $H$ where $\hat{\mathbb{P}}_h$ exceeds $\mathbb{P}_h$,
+# and $0$ elsewhere. The right-hand side of (0.9) is a value, with $2b$ as the reward.
 
 # %%
 mdp, rng = mnlnb.random_mdp(20, 3), np.random.default_rng(0)
@@ -503,9 +503,9 @@ for noise in 0.01, 0.03, 0.1, 0.3:
 print(table.rename_axis("noise").abs().round(2).to_string())
 
 # %% [markdown]
-# We used the true $P$ to make that bonus, which an agent cannot do. It needs three things, and
-# they are the talk's pipeline: an **estimate** of $\theta^\star$; a **confidence set** around it,
-# whose size is set by a *radius* $\beta$; and a way to **plan optimistically** over that set.
+# We used the true $\mathbb{P}$ to make that bonus, which an agent cannot do. It needs three things,
+# and they are the talk's pipeline: an **estimate** of $\theta^\star$; a **confidence set** around
+# it, whose size is set by a *radius* $\beta$; and a way to **plan optimistically** over that set.
 #
 # ## A one-minute tour
 #
@@ -587,8 +587,7 @@ if enough_data:
 # | [08. Certified learning](08_certified_learning.ipynb) | Can a guarantee be run, and not tuned? |
 # | [09. Comparison](09_comparison.ipynb) | How do the rivals do, and how do you add your own? |
 #
-# Each chapter runs on its own, though the ideas build in this order. Each derives a method, writes
-# it in a few lines of NumPy, checks that the library `mnlnb` agrees, and then experiments.
+# Each chapter runs on its own, though the ideas build in this order.
 #
 # ## What this does and does not show
 #

@@ -7,7 +7,7 @@
 # curvature of the loss, prove that it cannot change too quickly, and measure $\kappa$, the
 # constant that describes how small it can get. Every later guarantee rests on these three things.
 #
-# **A route through this chapter.** You need gradients, Taylor's theorem and covariance matrices;
+# **A short route.** You need gradients, Taylor's theorem and covariance matrices;
 # from chapter 00 we borrow only the test problems. The core is the model, the Hessian in its forms
 # (1.5) and (1.7), self-concordance, and $\kappa$ as far as "Watch it collapse". "Computing it
 # safely", the errata and the rest on $\kappa$ can wait.
@@ -36,7 +36,7 @@ enough_data = trials >= 400 and seeds >= 4
 # %% [markdown]
 # ## The model
 #
-# Fix one state and one action. They can lead to $U$ next states, the *outcomes* $i = 1, \dots, U$,
+# Fix one state and one action. They can lead to $U$ successors, or *outcomes*, $i = 1, \dots, U$,
 # and outcome $i$ has a known feature vector $\phi_i \in \mathbb{R}^d$. A parameter
 # $\theta \in \mathbb{R}^d$ gives it the score, or *logit*, $\phi_i^\top \theta$. The *softmax*
 # function turns the logits into probabilities (talk):
@@ -46,8 +46,8 @@ enough_data = trials >= 400 and seeds >= 4
 # $$
 #
 # The world draws outcomes from $p(\theta^\star)$, and all that we know of the true parameter
-# $\theta^\star$ is that $\lVert \theta^\star \rVert \le B$. When we see outcome $y$, we charge
-# $\theta$ the *log-loss*
+# $\theta^\star$ is that it lies in *the ball* $\lVert \theta \rVert \le B$. When we see outcome
+# $y$, we charge $\theta$ the *log-loss*
 #
 # $$
 # \ell(\theta) = -\log p_y(\theta) = \log \sum_j \exp(\phi_j^\top \theta) - \phi_y^\top \theta.
@@ -164,8 +164,8 @@ assert_allclose(hessian(by_hand, corner), [[2 / 9, -1 / 6], [-1 / 6, 1 / 4]])
 # %% [markdown]
 # A derivative is easy to get wrong and easy to test, because
 # $(f(\theta + \varepsilon u) - f(\theta - \varepsilon u))/(2\varepsilon)$ differs from the
-# derivative of $f$ along $u$ only by a term of order $\varepsilon^2$. We test random features of
-# unit length, with parameters from small to enormous, and check the library on the same cases.
+# derivative of $f$ along $u$ only by a term of order $\varepsilon^2$. We test random unit features,
+# with parameters from small to enormous.
 
 
 # %%
@@ -332,11 +332,11 @@ print(table.rename_axis(columns=f"d = {d}; U =").to_string())
 #
 # The last denominator is an average of numbers between $e^{-R}$ and $e^R$, so the ratio lies
 # between them too. Now take any $v$, and put $z_i = \phi_i^\top v$. By (1.5) the curvature along
-# $v$ is the variance of $z$, which is its least mean squared distance to a constant $a$. So
+# $v$ is the variance of $z$, which is its least mean squared distance to a constant $b$. So
 #
 # $$
-# v^\top \nabla^2 \ell(\theta') v = \min_a \sum_i p_i(\theta') (z_i - a)^2
-# \ge e^{-R} \min_a \sum_i p_i(\theta) (z_i - a)^2 = e^{-R} v^\top \nabla^2 \ell(\theta) v.
+# v^\top \nabla^2 \ell(\theta') v = \min_b \sum_i p_i(\theta') (z_i - b)^2
+# \ge e^{-R} \min_b \sum_i p_i(\theta) (z_i - b)^2 = e^{-R} v^\top \nabla^2 \ell(\theta) v.
 # $$
 #
 # Exchanging $\theta$ and $\theta'$ leaves $R$ as it is and gives the other side:
@@ -721,8 +721,8 @@ for phi, theta, _, _ in random_cases([0.5, B]):
 # ### Exercise 1.1 (derive)
 #
 # Find a version of (1.18) that needs no zero feature. Let $\tilde\phi_i$ be $\phi_i$ less the
-# plain average of the $U$ features. What is the largest number $a$, depending only on $U$, for
-# which $\nabla^2 \ell(\theta) \succeq a \kappa \sum_i \tilde\phi_i \tilde\phi_i^\top$ whenever
+# plain average of the $U$ features. What is the largest number $b$, depending only on $U$, for
+# which $\nabla^2 \ell(\theta) \succeq b \kappa \sum_i \tilde\phi_i \tilde\phi_i^\top$ whenever
 # $\lVert \theta \rVert \le B$? Define `hessian_floor(phi, kappa)` to return the right-hand side,
 # for features of shape `(U, d)`.
 
@@ -730,7 +730,7 @@ for phi, theta, _, _ in random_cases([0.5, B]):
 # Put $z_i = \phi_i^\top v$. By (1.7),
 # $v^\top \nabla^2 \ell(\theta) v \ge \kappa \sum_{i \lt j} (z_i - z_j)^2$. At $\theta = 0$, where
 # every $p_i$ is $1/U$, the forms (1.7) and (1.5) are two expressions for one variance:
-# $U^{-2} \sum_{i \lt j} (z_i - z_j)^2 = U^{-1} \sum_i (\tilde\phi_i^\top v)^2$. So $a = U$ works.
+# $U^{-2} \sum_{i \lt j} (z_i - z_j)^2 = U^{-1} \sum_i (\tilde\phi_i^\top v)^2$. So $b = U$ works.
 # No larger number does, since for $B = 0$ we have $\kappa = 1/U^2$ and the two sides are equal.
 
 

@@ -7,7 +7,7 @@
 # nonlinearity $1/\kappa$. The second is the talk's, and is free of $\kappa$. The third is the
 # smallest. We then plan with the second, which is the talk's Algorithm 1, and count what it costs.
 #
-# **A route through this chapter.** You need regret and optimism from chapter 00, and the Hessian,
+# **A short route.** You need regret and optimism from chapter 00, and the Hessian,
 # self-concordance and $\kappa$ from chapter 01. The core runs from the start to (2.9), and then
 # through "What do the sets look like?" and "Planning with the sets". The proof of the third set can
 # wait, if you take (2.12) on trust, and so can the other sections.
@@ -44,14 +44,10 @@ enough_data = episodes >= 120 and seeds >= 3 and streams >= 100 and problems >= 
 # %% [markdown]
 # ## The smallest example: a coin
 #
-# In the MNL model, each state and action has a known set of at most $U$ reachable states. The
-# $i$-th has a feature $\phi_i \in \mathbb{R}^d$, and comes next with probability
-# $p_i(\theta) = e^{\phi_i^\top\theta} / \sum_j e^{\phi_j^\top\theta}$.
-#
-# A coin has two outcomes, with the features $0$ for tails and $1$ for heads. Heads then has
-# probability $\sigma(\theta) = 1/(1+e^{-\theta})$. After three heads and one tail, the likelihood
-# $\sigma(\theta)^3 (1-\sigma(\theta))$ is greatest at $\sigma(\theta) = 3/4$, so the maximum
-# likelihood estimate (MLE) is $\hat\theta = \log 3$.
+# A coin is the model (1.1) with two outcomes, and the features $0$ for tails and $1$ for heads.
+# Heads then has probability $\sigma(\theta) = 1/(1+e^{-\theta})$. After three heads and one tail,
+# the likelihood $\sigma(\theta)^3 (1-\sigma(\theta))$ is greatest at $\sigma(\theta) = 3/4$, so the
+# maximum likelihood estimate (MLE) is $\hat\theta = \log 3$.
 
 # %%
 coin = np.array([[0.0], [1.0]])
@@ -62,24 +58,26 @@ print(estimate.round(4))
 # %% [markdown]
 # ## The MLE by Newton's method
 #
-# Suppose that we have $n$ samples. Sample $t$ consists of the features $\phi_{t,i}$ of a reachable
-# set and the outcome $y_t$, which was drawn from $p_t(\theta^\star)$. The agent may have chosen
-# that set by looking at all the earlier samples. Throughout, $\lVert \phi \rVert \le 1$, and the
-# true parameter lies in a known ball, $\lVert \theta^\star \rVert \le B$. In the talk each stage
-# $h$ has its own parameter, so before episode $k$ each has $n = k - 1$ samples.
+# Suppose that we have $n$ samples. Sample $t$ consists of the features $\phi_{t,i}$ of a *reachable
+# set*, the successors of one state and action, and the outcome $y_t$, which was drawn from
+# $p_t(\theta^\star)$. The agent may have chosen that set by looking at all the earlier samples.
+# Throughout, $\lVert \phi \rVert \le 1$, and the true parameter lies in a known ball,
+# $\lVert \theta^\star \rVert \le B$. In the talk each stage $h$ has its own parameter, so before
+# episode $k$ each has $n = k - 1$ samples.
 #
 # With the log-loss $\ell_t(\theta) = -\log p_{t,y_t}(\theta)$ and a ridge $\lambda \ge 0$, the MLE
 # $\hat\theta$ minimises (talk)
 #
 # $$
-# L(\theta) = \sum_{t=1}^n \ell_t(\theta) + \frac{\lambda}{2} \lVert \theta \rVert^2. \tag{2.1}
+# \mathcal{L}(\theta) = \sum_{t=1}^n \ell_t(\theta) + \frac{\lambda}{2} \lVert \theta \rVert^2.
+# \tag{2.1}
 # $$
 #
 # Write $\bar\phi_{t,i} = \phi_{t,i} - \sum_j p_{t,j}(\theta)\phi_{t,j}$ for a feature less its
 # mean. Summing the derivatives of chapter 01 gives the gradient and the Hessian,
 #
 # $$
-# G(\theta) = -\sum_t \bar\phi_{t,y_t} + \lambda\theta, \qquad
+# \mathcal{G}(\theta) = -\sum_t \bar\phi_{t,y_t} + \lambda\theta, \qquad
 # \mathcal{H}(\theta) = \sum_t \sum_i p_{t,i}(\theta) \bar\phi_{t,i} \bar\phi_{t,i}^\top
 # + \lambda I. \tag{2.2}
 # $$
@@ -103,12 +101,13 @@ def penalised_loss(theta, features, counts, ridge):
 
 
 # %% [markdown]
-# The Hessian is positive semidefinite, so $L$ is convex and any point with $G = 0$ is a minimiser.
-# Near $\theta$ we have $G(\theta + u) \approx G(\theta) + \mathcal{H}(\theta) u$. Newton's method
+# The Hessian is positive semidefinite, so $\mathcal{L}$ is convex and any point with
+# $\mathcal{G} = 0$ is a minimiser. Near $\theta$ we have
+# $\mathcal{G}(\theta + u) \approx \mathcal{G}(\theta) + \mathcal{H}(\theta) u$. Newton's method
 # takes the step $u$ that makes the right side zero, and repeats:
 #
 # $$
-# \theta \leftarrow \theta - \mathcal{H}(\theta)^{-1} G(\theta). \tag{2.3}
+# \theta \leftarrow \theta - \mathcal{H}(\theta)^{-1} \mathcal{G}(\theta). \tag{2.3}
 # $$
 
 
@@ -157,9 +156,9 @@ for ridge in (0.0, 1.0, 10.0):
 
 # %% [markdown]
 # The library's fit to the 500 separate samples agrees with ours to the counts. It also shortens any
-# step that fails to lower $L$, which (2.3) alone does not guarantee. As an outside check, the unit
-# tests in `tests/estimators/test_mle.py` have it reproduce the fit to travel-mode choices that is
-# published in Greene's *Econometric Analysis*.
+# step that fails to lower $\mathcal{L}$, which (2.3) alone does not guarantee. As an outside check,
+# the unit tests in `tests/estimators/test_mle.py` have it reproduce the fit to travel-mode choices
+# that is published in Greene's *Econometric Analysis*.
 #
 # ### When there is no MLE
 #
@@ -168,7 +167,8 @@ for ridge in (0.0, 1.0, 10.0):
 # $t$ and $i$, strictly for at least one pair. Moving along $u$ raises the probability of some
 # observed outcome and lowers that of none, so without a ridge there is no minimiser. An online
 # learner often begins here, since a few samples are easily separated. Any $\lambda \gt 0$ makes
-# $L$ grow in every direction and restores a unique minimiser, which drifts away as $\lambda \to 0$.
+# $\mathcal{L}$ grow in every direction and restores a unique minimiser, which drifts away as
+# $\lambda \to 0$.
 
 # %%
 try:
@@ -194,7 +194,7 @@ assert (np.diff(drift) > 3).all()
 # First, the gradient at the truth is noise plus the pull of the ridge. By (2.2),
 #
 # $$
-# G(\theta^\star) = Z + \lambda\theta^\star, \qquad
+# \mathcal{G}(\theta^\star) = Z + \lambda\theta^\star, \qquad
 # Z = \sum_t \Big( \sum_i p_{t,i}(\theta^\star) \phi_{t,i} - \phi_{t,y_t} \Big). \tag{2.4}
 # $$
 #
@@ -203,11 +203,12 @@ assert (np.diff(drift) > 3).all()
 # past, is its present value.
 #
 # Second, a difference of gradients is a Hessian times a difference of parameters. For any $\theta$,
-# put $u = \theta^\star - \theta$ and integrate the derivative of $s \mapsto G(\theta + su)$:
+# put $u = \theta^\star - \theta$ and integrate the derivative of
+# $\tau \mapsto \mathcal{G}(\theta + \tau u)$:
 #
 # $$
-# G(\theta^\star) - G(\theta) = M u, \qquad
-# M = \int_0^1 \mathcal{H}(\theta + su) ds. \tag{2.5}
+# \mathcal{G}(\theta^\star) - \mathcal{G}(\theta) = M u, \qquad
+# M = \int_0^1 \mathcal{H}(\theta + \tau u) d\tau. \tag{2.5}
 # $$
 #
 # So a small gradient means a small error, provided that $M$ is large. But $M$ depends on the
@@ -216,66 +217,64 @@ assert (np.diff(drift) > 3).all()
 # ## The first set: assume the least curvature everywhere
 #
 # This is the route of Hwang and Oh (2023). We recall their result, and derive it here from one
-# recalled inequality. Let $\kappa$ be the least product $p_i(\theta) p_j(\theta)$ of two different
-# outcomes, over all reachable sets and all $\theta$ in the ball. By (1.16) it can be nearly as
+# recalled inequality. It rests on the constant $\kappa$ of (1.14), which by (1.16) can be nearly as
 # small as $e^{-4B}/U^2$. Subtracting one vector from all the features of a set changes no
 # probability, so we may assume that $\phi_1 = 0$ in each set. The subtraction may double the norms,
 # so in this section $\lVert \phi \rVert \le 1$ is assumed of the features after it.
 #
-# **Step 1: bound the curvature.** By (1.7) the Hessian is a sum over pairs. Keep only those that
-# include the zero feature:
+# **Step 1: bound the curvature.** By (1.18), a sample has
+# $\nabla^2\ell \succeq \kappa \sum_i \phi_i \phi_i^\top$. Sum over the samples, and use
+# $\kappa \le 1$ for the ridge. Everywhere in the ball,
 #
 # $$
-# \nabla^2\ell(\theta) = \sum_{i \lt j} p_i p_j (\phi_i - \phi_j)(\phi_i - \phi_j)^\top
-# \succeq \sum_{j \gt 1} p_1 p_j \phi_j \phi_j^\top \succeq \kappa \sum_j \phi_j \phi_j^\top.
+# \mathcal{H}(\theta) \succeq \kappa \mathcal{W}, \qquad
+# \mathcal{W} = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top. \tag{2.6}
 # $$
 #
-# Sum over the samples, and use $\kappa \le 1$ for the ridge. Everywhere in the ball,
-#
-# $$
-# \mathcal{H}(\theta) \succeq \kappa W, \qquad
-# W = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top. \tag{2.6}
-# $$
-#
-# The *Gram matrix* $W$ is free of $\theta$.
+# The *Gram matrix* $\mathcal{W}$ is free of $\theta$.
 #
 # **Step 2: turn the gradient into an error.** Since (2.6) holds only in the ball, let $\hat\theta$
-# minimise $L$ over the ball, and put $u = \theta^\star - \hat\theta$. The segment from $\hat\theta$
-# to $\theta^\star$ stays in the ball, so $M \succeq \kappa W$. And $L$ cannot fall as we leave its
-# minimiser along that segment, so $G(\hat\theta)^\top u \ge 0$. By (2.5) and Cauchy–Schwarz,
+# minimise $\mathcal{L}$ over the ball, and put $u = \theta^\star - \hat\theta$. The segment from
+# $\hat\theta$ to $\theta^\star$ stays in the ball, so $M \succeq \kappa \mathcal{W}$. And
+# $\mathcal{L}$ cannot fall as we leave its minimiser along that segment, so
+# $\mathcal{G}(\hat\theta)^\top u \ge 0$. By (2.5) and Cauchy–Schwarz,
 #
 # $$
-# \kappa \lVert u \rVert_W^2 \le u^\top M u = \big(G(\theta^\star) - G(\hat\theta)\big)^\top u
-# \le G(\theta^\star)^\top u \le \lVert G(\theta^\star) \rVert_{W^{-1}} \lVert u \rVert_W.
+# \kappa \lVert u \rVert_{\mathcal{W}}^2 \le u^\top M u
+# = \big(\mathcal{G}(\theta^\star) - \mathcal{G}(\hat\theta)\big)^\top u
+# \le \mathcal{G}(\theta^\star)^\top u
+# \le \lVert \mathcal{G}(\theta^\star) \rVert_{\mathcal{W}^{-1}} \lVert u \rVert_{\mathcal{W}}.
 # $$
 #
-# Now divide by $\kappa \lVert u \rVert_W$. **This is where $1/\kappa$ enters.**
+# Now divide by $\kappa \lVert u \rVert_{\mathcal{W}}$. **This is where $1/\kappa$ enters.**
 #
 # **Step 3: bound the noise.** Along any vector $v$, the $t$-th term of $Z$ has mean zero and lies
 # in an interval as long as the range of the numbers $\phi_{t,i}^\top v$. The square of that range
-# is at most $2 \sum_i (\phi_{t,i}^\top v)^2$, twice what the sample adds to $v^\top W v$. For such
-# noise there is a *self-normalised* bound, which measures $Z$ by a matrix built from the same data
-# (Abbasi-Yadkori, Pál and Szepesvári, 2011; recalled). With probability at least $1-\delta$, for
-# all $n$,
+# is at most $2 \sum_i (\phi_{t,i}^\top v)^2$, twice what the sample adds to $v^\top \mathcal{W} v$.
+# For such noise there is a *self-normalised* bound, which measures $Z$ by a matrix built from the
+# same data (Abbasi-Yadkori, Pál and Szepesvári, 2011; recalled). With probability at least
+# $1-\delta$, for all $n$,
 #
 # $$
-# \lVert Z \rVert_{W^{-1}}^2 \le \log\frac{\det W}{\lambda^d} + 2\log\frac{1}{\delta}.
+# \lVert Z \rVert_{\mathcal{W}^{-1}}^2 \le \log\frac{\det \mathcal{W}}{\lambda^d}
+# + 2\log\frac{1}{\delta}.
 # $$
 #
-# The trace of $W$ is at most $d\lambda + nU$, and a product of $d$ eigenvalues is at most the
-# $d$-th power of their mean, so $\det W \le (\lambda + nU/d)^d$. Also $W \succeq \lambda I$, so
-# $\lVert \lambda\theta^\star \rVert_{W^{-1}} \le \sqrt\lambda B$. Add the two parts of (2.4):
+# The trace of $\mathcal{W}$ is at most $d\lambda + nU$, and a product of $d$ eigenvalues is at most
+# the $d$-th power of their mean, so $\det \mathcal{W} \le (\lambda + nU/d)^d$. Also
+# $\mathcal{W} \succeq \lambda I$, so
+# $\lVert \lambda\theta^\star \rVert_{\mathcal{W}^{-1}} \le \sqrt\lambda B$. By (2.4),
 #
 # $$
-# \lVert \theta^\star - \hat\theta \rVert_W \le \beta_\kappa = \frac{1}{\kappa} \left(
+# \lVert \theta^\star - \hat\theta \rVert_{\mathcal{W}} \le \beta_\kappa = \frac{1}{\kappa} \left(
 # \sqrt{d \log\Big(1 + \frac{nU}{d\lambda}\Big) + 2\log\frac{1}{\delta}} + \sqrt\lambda B \right).
 # \tag{2.7}
 # $$
 #
-# Step 2 needs the minimiser of $L$ over the ball. If the MLE falls outside, that minimiser is on
-# the sphere, where $G(\theta) + \nu\theta = 0$ for a Lagrange multiplier $\nu \gt 0$. So it is the
-# MLE with the larger ridge $\lambda + \nu$, and we raise the ridge until the length is $B$. A ridge
-# of $2n/B$ is enough, because each sample's gradient has length at most $2$.
+# Step 2 needs the minimiser of $\mathcal{L}$ over the ball. If the MLE falls outside, that
+# minimiser is on the sphere, where $\mathcal{G}(\theta) + \nu\theta = 0$ for a Lagrange multiplier
+# $\nu \gt 0$. So it is the MLE with the larger ridge $\lambda + \nu$, and we raise the ridge until
+# the length is $B$. A ridge of $2n/B$ is enough, as no sample's gradient is longer than $2$.
 
 
 # %%
@@ -326,11 +325,12 @@ def kappa_set(theta, features, counts, bound, ridge=1.0):
 # $\lambda_k = d\log(k/\delta)$, the right side is therefore a constant times $\sqrt{\lambda_k}$.
 # (A ridge that changes with $k$ needs a union bound over $k$, which alters only that constant.) The
 # pull of the ridge in (2.4) adds at most $\sqrt{\lambda_k} B$, as before. For the unconstrained MLE
-# $G(\hat\theta) = 0$, so $\theta^\star$ belongs to
+# $\mathcal{G}(\hat\theta) = 0$, so $\theta^\star$ belongs to
 #
 # $$
 # \mathcal{C} = \left\lbrace \lVert \theta \rVert \le B :
-# \lVert G(\theta) - G(\hat\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \le \beta \right\rbrace,
+# \lVert \mathcal{G}(\theta) - \mathcal{G}(\hat\theta) \rVert_{\mathcal{H}(\theta)^{-1}}
+# \le \beta \right\rbrace,
 # \qquad \beta = (B + 3)\sqrt{\lambda_k}. \tag{2.9}
 # $$
 #
@@ -352,18 +352,18 @@ def local_set(theta, features, counts, bound, ridge=None):
 # The radius has no $\kappa$, but has $\kappa$ merely moved into the shape of the set? It has not,
 # and self-concordance shows why (derived here). Let both $\theta^\star$ and $\theta$ be in
 # $\mathcal{C}$, and let $u = \theta^\star - \theta$. Within a reachable set the numbers
-# $\phi_i^\top u$ differ by at most $R = 4B$. By (1.12), going a share $s$ of the way costs at most
-# a factor $e^{-sR}$ of curvature, from whichever end we start. Since
-# $\int_0^1 e^{-sR} ds = (1 - e^{-R})/R \ge 1/(1+R)$, the matrix of (2.5) satisfies both
+# $\phi_i^\top u$ differ by at most $R = 4B$. By (1.12), going a share $\tau$ of the way costs at
+# most a factor $e^{-\tau R}$ of curvature, from whichever end we start. Since
+# $\int_0^1 e^{-\tau R} d\tau = (1 - e^{-R})/R \ge 1/(1+R)$, the matrix of (2.5) satisfies both
 # $(1+R) M \succeq \mathcal{H}(\theta)$ and $(1+R) M \succeq \mathcal{H}(\theta^\star)$. Inverting
 # reverses these inequalities, and $\lVert u \rVert_M = \lVert Mu \rVert_{M^{-1}}$. Hence, by (2.5),
 #
 # $$
 # \begin{aligned}
 # \lVert u \rVert_{\mathcal{H}(\theta^\star)} &\le \sqrt{1+R} \lVert u \rVert_M
-# = \sqrt{1+R} \lVert G(\theta^\star) - G(\theta) \rVert_{M^{-1}} \cr
-# &\le (1+R) \left( \lVert G(\theta^\star) \rVert_{\mathcal{H}(\theta^\star)^{-1}}
-# + \lVert G(\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \right) \le 2 (1 + 4B) \beta.
+# = \sqrt{1+R} \lVert \mathcal{G}(\theta^\star) - \mathcal{G}(\theta) \rVert_{M^{-1}} \cr
+# &\le (1+R) \left( \lVert \mathcal{G}(\theta^\star) \rVert_{\mathcal{H}(\theta^\star)^{-1}}
+# + \lVert \mathcal{G}(\theta) \rVert_{\mathcal{H}(\theta)^{-1}} \right) \le 2 (1 + 4B) \beta.
 # \end{aligned} \tag{2.10}
 # $$
 #
@@ -376,11 +376,12 @@ def local_set(theta, features, counts, bound, ridge=None):
 #
 # **The radius hides a factor $B$.** The transcript bounds the statistic of (2.9) by
 # $\sqrt{d\log(kH/\delta)}$. That is right as an order in $d$ and $k$, but not as a number. With no
-# data, $G(\theta^\star) = \lambda\theta^\star$ and $\mathcal{H} = \lambda I$, so the statistic is
-# $\sqrt\lambda \lVert \theta^\star \rVert$. With the ridge $\lambda_k$, this exceeds the bound *for
-# certain* once $\lVert \theta^\star \rVert \gt 1$. A ridge smaller by $B^2$ would mend that case,
-# but would bring $B$ back through the $1/\sqrt\lambda$ of (2.8). Here is the counterexample, with
-# $H = 1$ and $\lVert \theta^\star \rVert = B$. Data do not soon rescue the shorter radius.
+# data, $\mathcal{G}(\theta^\star) = \lambda\theta^\star$ and $\mathcal{H} = \lambda I$, so the
+# statistic is $\sqrt\lambda \lVert \theta^\star \rVert$. With the ridge $\lambda_k$, this exceeds
+# the bound *for certain* once $\lVert \theta^\star \rVert \gt 1$. A ridge smaller by $B^2$ would
+# mend that case, but would bring $B$ back through the $1/\sqrt\lambda$ of (2.8). Here is the
+# counterexample, with $H = 1$ and $\lVert \theta^\star \rVert = B$. Data do not soon rescue the
+# shorter radius.
 
 # %%
 rows = []
@@ -395,23 +396,20 @@ assert ((erratum["statistic"] > erratum["without B"]) == (erratum["B"] > 1)).all
 assert (erratum["statistic"] < erratum["radius (2.9)"]).all()
 
 # %% [markdown]
-# **The Hessian needs centred features.** The transcript has $\sum_i \dot p_i \phi_i\phi_i^\top$.
-# Read with $\dot p_i = p_i(1-p_i)$, this is right for a coin. But as soon as two features are
-# non-zero it misses the cross terms of (1.6), and chapter 01 shows it erring either way.
-#
-# **A value is a maximum.** Where the transcript defines $V$ as $\arg\max_a Q$, read $\max_a Q$.
+# We have met the other two. **The Hessian needs centred features**, or it misses the cross terms of
+# (1.6); and **a value is a maximum**, as in (0.3), not an argmax.
 #
 # ## The third set: compare likelihoods
 #
 # This set is not in the talk. It is due to Lee, Yun and Jun (2024), and its radius is checked in
 # their paper; the argument below is written out here. It needs no Hessian and no ridge, so in this
-# section $L$ has $\lambda = 0$ and $\hat\theta$ minimises it over the ball. Its one tool is
-# **Ville's inequality**: a non-negative martingale that starts at $1$ *ever* reaches $1/\delta$
+# section $\mathcal{L}$ has $\lambda = 0$ and $\hat\theta$ minimises it over the ball. Its one tool
+# is **Ville's inequality**: a non-negative martingale that starts at $1$ *ever* reaches $1/\delta$
 # with probability at most $\delta$. (Stop it when it first gets there. Its mean is still $1$, so
 # Markov's inequality applies.)
 #
 # **Step 1: a martingale.** For a fixed $\theta$, the likelihood ratio
-# $e^{L(\theta^\star) - L(\theta)}$ is a product of factors
+# $e^{\mathcal{L}(\theta^\star) - \mathcal{L}(\theta)}$ is a product of factors
 # $p_{t,y_t}(\theta)/p_{t,y_t}(\theta^\star)$. Given the past, each has the mean
 # $\sum_i p_{t,i}(\theta^\star) p_{t,i}(\theta)/p_{t,i}(\theta^\star) = 1$. So the ratio is a
 # martingale. We cannot put $\hat\theta$ for $\theta$, since it depends on the data. But an average
@@ -419,19 +417,20 @@ assert (erratum["statistic"] < erratum["radius (2.9)"]).all()
 # inequality, with probability at least $1-\delta$, for all $n$,
 #
 # $$
-# \mathbb{E}_\theta e^{L(\theta^\star) - L(\theta)} \le 1/\delta. \tag{2.11}
+# \mathbb{E}_\theta e^{\mathcal{L}(\theta^\star) - \mathcal{L}(\theta)} \le 1/\delta. \tag{2.11}
 # $$
 #
 # **Step 2: part of the ball is nearly as good as $\hat\theta$.** The gradient of $\ell_t$ is an
-# average of differences of features, so $L$ has a slope of at most
+# average of differences of features, so $\mathcal{L}$ has a slope of at most
 # $\Lambda = \sum_t \max_{i,j} \lVert \phi_{t,i} - \phi_{t,j} \rVert$. Shrink the ball towards
 # $\hat\theta$ by a factor $\rho \in (0, 1]$. The small ball lies inside the large one and has a
 # share $\rho^d$ of its volume. Its points are within $2\rho B$ of $\hat\theta$, so on it
-# $L(\theta) \le L(\hat\theta) + 2\rho B\Lambda$. Keep only this part of the average in (2.11), and
-# take logarithms:
+# $\mathcal{L}(\theta) \le \mathcal{L}(\hat\theta) + 2\rho B\Lambda$. Keep only this part of the
+# average in (2.11), and take logarithms:
 #
 # $$
-# L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta} + d\log\frac{1}{\rho} + 2\rho B\Lambda.
+# \mathcal{L}(\theta^\star) - \mathcal{L}(\hat\theta) \le \log\frac{1}{\delta} + d\log\frac{1}{\rho}
+# + 2\rho B\Lambda.
 # $$
 #
 # **Step 3: choose $\rho$.** The right side is least at $\rho = d/(2B\Lambda)$, where the last two
@@ -439,11 +438,12 @@ assert (erratum["statistic"] < erratum["radius (2.9)"]).all()
 # than $d$. So
 #
 # $$
-# L(\theta^\star) - L(\hat\theta) \le \log\frac{1}{\delta}
+# \mathcal{L}(\theta^\star) - \mathcal{L}(\hat\theta) \le \log\frac{1}{\delta}
 # + d \log\max\Big(e, \frac{2eB\Lambda}{d}\Big). \tag{2.12}
 # $$
 #
-# There is no $\kappa$, and $B$ appears only inside a logarithm. As $L$ is convex, so is the set.
+# There is no $\kappa$, and $B$ appears only inside a logarithm. As $\mathcal{L}$ is convex, so is
+# the set.
 
 
 # %%
@@ -552,8 +552,8 @@ explore(draw_sets_and_areas, n=[10**power for power in range(2, 10)], B=[1.5, 2.
 # outcome decides the next reachable set, as in an MDP, and build the sets at several times along
 # each. For each stream we record the largest ratio of the truth's statistic to the radius. The
 # stream is *covered* if that ratio is at most $1$. The same number tells us what would have
-# happened with a shorter radius: a set with a share $s$ of the radius covers the stream if the
-# ratio is at most $s$.
+# happened with a shorter radius: a set with half the radius covers the stream if the ratio is at
+# most $1/2$, and so on.
 
 # %%
 looks = (10, 30, 100, 300, 1_000, 3_000)
@@ -607,8 +607,8 @@ if enough_data:
 # We now let $B$ grow, with $\lVert \theta^\star \rVert = B - 1/2$, which drives $\kappa$ down
 # exponentially. For each set we ask how many samples it takes to rule out a whole circle of radius
 # $1/2$ round the truth. To remove the noise, we feed in the expected counts. In (2.7) the matrix
-# $W$ grows like $n$, so the width is of order $1/(\kappa\sqrt n)$, and we predict that the $\kappa$
-# set needs $n$ of order $1/\kappa^2$.
+# $\mathcal{W}$ grows like $n$, so the width is of order $1/(\kappa\sqrt n)$, and we predict that
+# the $\kappa$ set needs $n$ of order $1/\kappa^2$.
 
 
 # %%
@@ -763,18 +763,18 @@ if enough_data:
 # If $\theta^\star \in \mathcal{C}$ and $V_{h+1} \ge V^\star_{h+1}$, the maximum is at least the
 # term for $\theta^\star$, so $Q_h \ge Q^\star_h$. By induction the agent is optimistic.
 #
-# **UCRL-MNL** (Hwang and Oh; recalled) adds a bonus instead. Along a direction $u$, the derivative
-# of $\sum_i p_i V_i$ is $\sum_i p_i V_i \bar\phi_i^\top u$. That is at most
+# **UCRL-MNL** (Hwang and Oh; recalled) adds a bonus instead. By (1.4), along a direction $u$ the
+# derivative of $\sum_i p_i V_i$ is $\sum_i p_i V_i \bar\phi_i^\top u$. That is at most
 # $2H \max_i \lvert \phi_i^\top u \rvert$ at any $\theta$, and by (2.7) and Cauchy–Schwarz
 # $\lvert \phi_i^\top (\theta^\star - \hat\theta) \rvert \le \beta_\kappa
-# \lVert \phi_i \rVert_{W^{-1}}$. So this too is optimistic:
+# \lVert \phi_i \rVert_{\mathcal{W}^{-1}}$. So this too is optimistic:
 #
 # $$
 # Q_h(s,a) = r_h(s,a) + \sum_i p_i(\hat\theta) V_{h+1}(s_i')
-# + 2H\beta_\kappa \max_i \lVert \phi_i \rVert_{W^{-1}}. \tag{2.15}
+# + 2H\beta_\kappa \max_i \lVert \phi_i \rVert_{\mathcal{W}^{-1}}. \tag{2.15}
 # $$
 #
-# Regret is bounded by the sum of the bonuses along the way, so it inherits their $1/\kappa$. Over
+# By (0.9), regret is bounded by the bonuses along the way, so it inherits their $1/\kappa$. Over
 # $K$ episodes and up to logarithms, the talk gives $\kappa^{-1} dH^2\sqrt K$ for UCRL-MNL, and
 # $dH^2\sqrt K + \kappa^{-1}d^2H^2$ for Algorithm 1 (its Theorem 1). The agent below takes one
 # $\theta$ for all stages. Like the library's `UCRLMNL`, it keeps $\hat\theta$ in the ball, since
@@ -865,22 +865,22 @@ if enough_data:
 # %% [markdown]
 # The last column is the regret per episode in the final quarter of the run. With theory constants,
 # the local set makes the difference between learning and not learning. UCRL-MNL's bonus swamps the
-# rewards, and it does worse than the greedy agent. Algorithm 1 pays for a spell of exploration and
-# then pulls ahead of both. With a tuned radius, both algorithms solve this problem at a small share
-# of that cost, and their curves lie together along the bottom. So what the local set buys here is a
-# *proved* radius that one can use.
+# rewards, and it does worse than the greedy agent. Algorithm 1 pays for a spell of exploration,
+# which here costs about as much as resting, and then pulls ahead of both. With a tuned radius, both
+# algorithms solve this problem at a small share of that cost, and their curves lie together along
+# the bottom. So what the local set buys here is a *proved* radius that one can use.
 #
 # ## What does it cost?
 #
 # The talk raises two objections to Algorithm 1. We have met one: (2.14) is up to $HSA$ non-convex
-# problems an episode, for $S$ states and $A$ actions. The other is that $L$ has a term for every
-# sample. After $k$ samples we store $kUd$ numbers, and each Newton step spends about $k(U-1)d^2$
-# multiplications on the Hessian, because each sample adds a matrix of rank $U - 1$. The cost of
-# $K$ episodes therefore grows like $K^2$.
+# problems an episode, for $S$ states and $A$ actions. The other is that $\mathcal{L}$ has a term
+# for every sample. After $k$ samples we store $kUd$ numbers, and each Newton step spends about
+# $k(U-1)d^2$ multiplications on the Hessian, because each sample adds a matrix of rank $U - 1$. The
+# cost of $K$ episodes therefore grows like $K^2$.
 #
 # There is a way out when the same reachable sets recur, as they do in a small MDP. The counts give
-# the very same $L$, and there are at most $SAU$ of them. We compare the two forms on $50$ reachable
-# sets, with $U = 3$ and $d = 8$.
+# the very same $\mathcal{L}$, and there are at most $SAU$ of them. We compare the two forms on $50$
+# reachable sets, with $U = 3$ and $d = 8$.
 
 # %%
 rng, rows = np.random.default_rng(5), []
@@ -949,7 +949,7 @@ show(fig, "02_mle_cost", caption, cost.merge(timings, how="outer"))
 # Wilson's interval of 1927, and the check compares yours with SciPy's.
 
 # %% [markdown] tags=["solution"]
-# By (2.2), $G = n(p - q)$ and $\mathcal{H} = np(1-p)$. Squaring (2.9) gives
+# By (2.2), $\mathcal{G} = n(p - q)$ and $\mathcal{H} = np(1-p)$. Squaring (2.9) gives
 # $n(p-q)^2 \le \beta^2 p(1-p)$. With $b = \beta^2/n$ this is $(1+b)p^2 - (2q+b)p + q^2 \le 0$,
 # which holds between the roots
 #
@@ -978,9 +978,10 @@ for won, n, cover in (17, 20, 0.95), (4, 50, 0.8):
 #
 # Over an ellipsoid, and with two outcomes, (2.13) has a closed form. Let the features be $0$ and
 # $x$, and let the values be $0$ and $1$. Define `best_chance(x, centre, gram, radius)` to return
-# the maximum of $\sigma(x^\top\theta)$ over $\lVert \theta - \hat\theta \rVert_W \le \beta$, given
-# $x$, $\hat\theta$, $W$ and $\beta$. Use the fact that $\sigma$ (`expit`) increases, and the case
-# of equality in Cauchy–Schwarz.
+# the maximum of $\sigma(x^\top\theta)$ over
+# $\lVert \theta - \hat\theta \rVert_{\mathcal{W}} \le \beta$, given $x$, $\hat\theta$,
+# $\mathcal{W}$ and $\beta$. Use the fact that $\sigma$ (`expit`) increases, and the case of
+# equality in Cauchy–Schwarz.
 
 
 # %% tags=["solution"]
@@ -1002,9 +1003,9 @@ for x in pool[:, 1]:
 # For one large $n$, Wilks's theorem allows a much shorter radius than (2.12): half the $1-\delta$
 # quantile of the $\chi^2_d$ law. What happens to an agent that consults that set after every
 # sample? Let `heads[i, n - 1]` be the number of heads in the first $n$ tosses of fair coin $i$.
-# Define `loss_gaps(heads)` to return $L(\theta^\star) - \inf_\theta L(\theta)$ in an array of the
-# same shape, with no ridge and no ball. (`xlogy` knows that $0 \log 0 = 0$.) Before you run the
-# check, guess how often Wilks's set loses the truth at some time.
+# Define `loss_gaps(heads)` to return $\mathcal{L}(\theta^\star) - \inf_\theta \mathcal{L}(\theta)$
+# in an array of the same shape, with no ridge and no ball. (`xlogy` knows that $0 \log 0 = 0$.)
+# Before you run the check, guess how often Wilks's set loses the truth at some time.
 
 
 # %% tags=["solution"]

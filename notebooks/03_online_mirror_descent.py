@@ -8,7 +8,7 @@
 # meet OMD at home, where one inequality gives four classic regret bounds. Then we turn it into an
 # estimator, follow the same inequality to a confidence set, and measure what forgetting costs.
 #
-# **A route through this chapter.** You need convexity, Lagrange multipliers, and the log-loss of
+# **A short route.** You need convexity, Lagrange multipliers, and the log-loss of
 # the multinomial logit (MNL) model from chapter 01. The core runs from the start to (3.6), and then
 # through "From the MLE to one pass", Lemma 1 and "What does forgetting cost?". The four classic
 # algorithms and the remarks on the slides can wait. So can the proof of the confidence set, but do
@@ -68,7 +68,7 @@ assert guess == np.mean(numbers)
 # adversary. The *regret* against a fixed point $u \in \mathcal{X}$ is
 #
 # $$
-# \mathrm{Reg}_T(u) = \sum_{t=1}^T \big( f_t(x_t) - f_t(u) \big). \tag{3.1}
+# \mathrm{Regret}_T(u) = \sum_{t=1}^T \big( f_t(x_t) - f_t(u) \big). \tag{3.1}
 # $$
 #
 # A good learner moves against the gradient $g_t = \nabla f_t(x_t)$, but not far, since $x_t$ is
@@ -112,11 +112,11 @@ def mirror_descent(start, gradient, step, geometry, rounds):
 # Completing the square shows that coming back means minimising $\lVert x - x' \rVert_M^2$ over the
 # ball, where $x' = M^{-1} w$. If $x'$ is inside, we are done. Otherwise the minimiser is on the
 # sphere, and for some Lagrange multiplier $\nu \gt 0$ it satisfies $M (x - x') + \nu x = 0$. Write
-# $M = Q \mathrm{diag}(m) Q^\top$ with $Q$ orthogonal, and $b = Q^\top x'$. The equation then
+# $M = E \mathrm{diag}(m) E^\top$ with $E$ orthogonal, and $b = E^\top x'$. The equation then
 # separates by coordinates (derived here):
 #
 # $$
-# (Q^\top x)_j = \frac{m_j b_j}{m_j + \nu}, \qquad \text{with } \nu \text{ such that }
+# (E^\top x)_j = \frac{m_j b_j}{m_j + \nu}, \qquad \text{with } \nu \text{ such that }
 # \sum_j \Big( \frac{m_j b_j}{m_j + \nu} \Big)^2 = B^2. \tag{3.4}
 # $$
 #
@@ -206,12 +206,12 @@ show(fig, "03_projection", caption, points.reset_index(names="point"))
 # $$
 #
 # Add this to (3.6), and the last terms cancel. Finally write
-# $f_t(x_t) - f_t(u) = \langle g_t, x_t - u \rangle - r_t$, where $r_t \ge 0$ is the height of $f_t$
-# at $u$ above its tangent at $x_t$. Divide by $\eta_t$ and sum:
+# $f_t(x_t) - f_t(u) = \langle g_t, x_t - u \rangle - \rho_t$, where $\rho_t \ge 0$ is the height of
+# $f_t$ at $u$ above its tangent at $x_t$. Divide by $\eta_t$ and sum:
 #
 # $$
-# \mathrm{Reg}_T(u) \le \sum_{t=1}^T
-# \Big[ \frac{D_{\psi_t}(u, x_t) - D_{\psi_t}(u, x_{t+1})}{\eta_t} - r_t \Big]
+# \mathrm{Regret}_T(u) \le \sum_{t=1}^T
+# \Big[ \frac{D_{\psi_t}(u, x_t) - D_{\psi_t}(u, x_{t+1})}{\eta_t} - \rho_t \Big]
 # + \sum_{t=1}^T \frac{\eta_t}{2} \lVert g_t \rVert_\circ^2. \tag{3.7}
 # $$
 #
@@ -219,38 +219,40 @@ show(fig, "03_projection", caption, points.reset_index(names="point"))
 #
 # The talk lists four choices of $\psi$ and $\eta_t$ with the orders of their regret. We derive the
 # constants from (3.7). Let $\mathcal{X} \subset \mathbb{R}^d$ have diameter $\Delta$, let
-# $\lVert g_t \rVert \le G$, and put $a_t = \frac12 \lVert u - x_t \rVert^2 \le \Delta^2 / 2$.
+# $\lVert g_t \rVert \le G$, and put $D_t = \frac12 \lVert u - x_t \rVert^2 \le \Delta^2 / 2$.
 #
 # **Online gradient descent (OGD)** takes $\psi = \frac12 \lVert x \rVert^2$ and
-# $\eta_t = 1/\sqrt t$. Drop $r_t$ and collect the terms in $a_t$. The first sum is at most
-# $\sum_t a_t (\sqrt t - \sqrt{t-1}) \le \Delta^2 \sqrt T / 2$, and for the second we have
+# $\eta_t = 1/\sqrt t$. Drop $\rho_t$ and collect the terms in $D_t$. The first sum is at most
+# $\sum_t D_t (\sqrt t - \sqrt{t-1}) \le \Delta^2 \sqrt T / 2$, and for the second we have
 # $\sum_t 1/\sqrt t \le 2 \sqrt T$. Hence
 #
 # $$
-# \mathrm{Reg}_T \le (\Delta^2 / 2 + G^2) \sqrt T. \tag{3.8}
+# \mathrm{Regret}_T \le (\Delta^2 / 2 + G^2) \sqrt T. \tag{3.8}
 # $$
 #
-# **Strongly convex losses** have $r_t \ge \mu a_t$ for some $\mu \gt 0$. Take $\eta_t = 1/(\mu t)$,
-# as the running mean did. The bracket in (3.7) is at most $\mu (t-1) a_t - \mu t a_{t+1}$, which
-# telescopes to $-\mu T a_{T+1} \le 0$. Since $\sum_t 1/t \le 1 + \log T$,
+# **Strongly convex losses** have $\rho_t \ge \mu D_t$ for some $\mu \gt 0$. Take
+# $\eta_t = 1/(\mu t)$, as the running mean did. The bracket in (3.7) is at most
+# $\mu (t-1) D_t - \mu t D_{t+1}$, which telescopes to $-\mu T D_{T+1} \le 0$. Since
+# $\sum_t 1/t \le 1 + \log T$,
 #
 # $$
-# \mathrm{Reg}_T \le \frac{G^2}{2\mu} (1 + \log T). \tag{3.9}
+# \mathrm{Regret}_T \le \frac{G^2}{2\mu} (1 + \log T). \tag{3.9}
 # $$
 #
 # **The online Newton step (ONS)** needs curvature only along the gradient:
-# $r_t \ge \frac\gamma2 \langle g_t, u - x_t \rangle^2$ for some $\gamma \gt 0$. (Exp-concave losses
-# have this property; we recall that without proof.) Take $\eta_t = 1/\gamma$ and
-# $\psi_t = \frac12 \lVert x \rVert_{M_t}^2$, with $M_t = M_{t-1} + g_t g_t^\top$ and
-# $M_0 = I / (\gamma\Delta)^2$. Now $r_t$ pays exactly for the growth of the norm. The bracket is
-# at most $\frac\gamma2 (\lVert u - x_t \rVert_{M_{t-1}}^2 - \lVert u - x_{t+1} \rVert_{M_t}^2)$,
-# which sums to at most $1/(2\gamma)$. The squared dual norm is $q_t = g_t^\top M_t^{-1} g_t$, and
+# $\rho_t \ge \frac\gamma2 \langle g_t, u - x_t \rangle^2$ for some $\gamma \gt 0$. (We recall
+# without proof that this holds for *exp-concave* losses, for which some $e^{-\alpha f_t}$ is
+# concave.) Take $\eta_t = 1/\gamma$ and $\psi_t = \frac12 \lVert x \rVert_{M_t}^2$, with
+# $M_t = M_{t-1} + g_t g_t^\top$ and $M_0 = I / (\gamma\Delta)^2$. Now $\rho_t$ pays exactly for the
+# growth of the norm. The bracket is at most
+# $\frac\gamma2 (\lVert u - x_t \rVert_{M_{t-1}}^2 - \lVert u - x_{t+1} \rVert_{M_t}^2)$, which sums
+# to at most $1/(2\gamma)$. The squared dual norm is $q_t = g_t^\top M_t^{-1} g_t$, and
 # $\det M_{t-1} = (1 - q_t) \det M_t$, because $\det(I - w w^\top) = 1 - w^\top w$ for
 # $w = M_t^{-1/2} g_t$. So $q_t \le -\log(1 - q_t) = \log\det M_t - \log\det M_{t-1}$ telescopes
 # too. A determinant is at most the mean eigenvalue to the power $d$, which gives
 #
 # $$
-# \mathrm{Reg}_T \le \frac{1}{2\gamma}
+# \mathrm{Regret}_T \le \frac{1}{2\gamma}
 # \Big( 1 + d \log \big( 1 + T \gamma^2 \Delta^2 G^2 / d \big) \Big). \tag{3.10}
 # $$
 #
@@ -261,7 +263,7 @@ show(fig, "03_projection", caption, points.reset_index(names="point"))
 # value, at most 1. The first sum telescopes to at most $D(u, x_1)/\eta \le (\log N)/\eta$, so
 #
 # $$
-# \mathrm{Reg}_T \le \frac{\log N}{\eta} + \frac{\eta T}{2}, \qquad \text{which is }
+# \mathrm{Regret}_T \le \frac{\log N}{\eta} + \frac{\eta T}{2}, \qquad \text{which is }
 # \tfrac32 \sqrt{T \log N} \text{ at } \eta = \sqrt{(\log N)/T}. \tag{3.11}
 # $$
 
@@ -298,8 +300,8 @@ def entropy(g):
 #
 # In the third game the targets $y_t$ lie in $[-1, 1]$, so the residual $z_t^\top x_t - y_t$ is at
 # most 2 in size. The gradient is that residual times $z_t$, and
-# $r_t = \frac12 (z_t^\top (u - x_t))^2$, which is why $\gamma = 1/4$ will do. Each function below
-# returns the regret and its bound at the rounds in `marks`.
+# $\rho_t = \frac12 (z_t^\top (u - x_t))^2$, which is why $\gamma = 1/4$ will do. Each function
+# below returns the regret and its bound at the rounds in `marks`.
 
 # %%
 dim = 5
@@ -397,12 +399,10 @@ if enough_data:
 #
 # ## From the MLE to one pass
 #
-# Now we estimate. Sample $k$ has $U$ possible outcomes with known features
-# $\phi_i \in \mathbb{R}^d$, and outcome $y$ happens with probability $p_y(\theta^\star)$, where
-# $p_i(\theta) \propto \exp(\phi_i^\top \theta)$. We assume $\lVert \phi_i \rVert \le 1$ and
-# $\lVert \theta^\star \rVert \le B$. In an MDP the outcomes are next states, and each stage's
-# estimator gets one sample an episode. With $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$, chapter 01
-# derives
+# Now we estimate. The outcome $y$ of each sample is drawn from the model (1.1), with
+# $\lVert \phi_i \rVert \le 1$ and $\lVert \theta^\star \rVert \le B$. In an MDP each stage's
+# estimator gets one sample an episode, so we count samples by $k$. With
+# $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$, chapter 01 derives
 #
 # $$
 # \ell(\theta) = -\log p_y(\theta), \qquad \nabla\ell = -\bar\phi_y, \qquad
@@ -428,12 +428,12 @@ def stream(seed, length, bound, dim=dim, outcomes=3):
 
 # %% [markdown]
 # **First approximation: summarise the past.** With a ridge $\lambda \gt 0$, the MLE after sample
-# $k$ minimises $\ell_k(\theta) + L_k(\theta)$, where
-# $L_k = \sum_{j \lt k} \ell_j + \frac\lambda2 \lVert \theta \rVert^2$ is the past. If $\theta_k$
-# minimises $L_k$, the gradient vanishes there, so $L_k$ is nearly a constant plus
-# $\frac12 \lVert \theta - \theta_k \rVert^2$ in the norm of its Hessian. That Hessian needs every
-# old sample again at the new point. So we freeze each sample's curvature at the estimate that came
-# just after it, which the talk calls the *look-ahead*:
+# $k$ minimises $\ell_k(\theta) + \mathcal{L}_k(\theta)$, where
+# $\mathcal{L}_k = \sum_{j \lt k} \ell_j + \frac\lambda2 \lVert \theta \rVert^2$ is the past. If
+# $\theta_k$ minimises $\mathcal{L}_k$, the gradient vanishes there, so $\mathcal{L}_k$ is nearly a
+# constant plus $\frac12 \lVert \theta - \theta_k \rVert^2$ in the norm of its Hessian. That Hessian
+# needs every old sample again at the new point. So we freeze each sample's curvature at the
+# estimate that came just after it, which the talk calls the *look-ahead*:
 #
 # $$
 # \mathcal{H}_1 = \lambda I, \qquad
@@ -525,8 +525,9 @@ for textbook, kind, tolerance in ((implicit_step, ImplicitOMD, 1e-4), (one_pass_
 # $\nabla^2\ell_1 = \mathrm{diag}(\frac14, 0)$.
 #
 # **The ridge belongs in $\tilde{\mathcal{H}}$.** Two slides define $\tilde{\mathcal{H}}$ without
-# $\lambda I$, although the talk's pseudocode, Algorithm 2, has it. Without it the matrix here is
-# singular, (3.16) cannot be computed, and (3.15) has no opinion about the second coordinate.
+# $\lambda I$, although the pseudocode of the talk's Algorithm 2 (chapter 04) has it. Without it the
+# matrix here is singular, (3.16) cannot be computed, and (3.15) has no opinion about the second
+# coordinate.
 #
 # **The step uses $\tilde{\mathcal{H}}^{-1}$.** The transcript's two-step form has
 # $\mathcal{H}^{-1}$. That step overshoots, and does not minimise (3.15).
@@ -666,8 +667,8 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 #
 # **Step 1 (proved): curvature pays for the growth of the norm.** This is where $\eta$ comes from.
 # We sharpen the self-concordance bound of chapter 01, using its function
-# $c(R) = 2(e^{-R} + R - 1)/R^2 = 2 \int_0^1 (1 - s) e^{-Rs} ds$, which decreases on the whole
-# line. Fix $\theta$, and let $u = \theta^\star - \theta$, $p_i = p_i(\theta)$ and
+# $c(R) = 2(e^{-R} + R - 1)/R^2 = 2 \int_0^1 (1 - \tau) e^{-\tau R} d\tau$, which decreases on the
+# whole line. Fix $\theta$, and let $u = \theta^\star - \theta$, $p_i = p_i(\theta)$ and
 # $x_i = \log(p_i(\theta^\star) / p_i)$. Then $x_i$ is $\phi_i^\top u$ less a constant, so
 # $\nabla\ell(\theta)^\top u = \sum_i p_i x_i - x_y$, while
 # $\ell(\theta^\star) - \ell(\theta) = -x_y$. As $\sum_i p_i e^{x_i} = 1$,
@@ -738,11 +739,11 @@ assert (~inside).any() and (left[~inside] < right[~inside]).all() and false.mean
 # **Step 5 (recalled): a radius known in advance.** The right side of (3.23) can be computed as we
 # go, but a regret theorem needs its size beforehand. The determinant argument of ONS does not
 # apply directly, since $\mathcal{H}$ collects Hessians and not $g g^\top$. Comparing the two
-# naively costs $1/\kappa$, where $\kappa$, the least product of two outcome probabilities, can be
-# exponentially small in $B$. The published proof avoids this by treating the sum in (3.22) with a
-# predictor averaged over a Gaussian round $\theta_j$. The talk states the result as an order,
-# $\sqrt d \log U \log(kH/\delta)$ for $H$ stages (here one). We recall the form published for the
-# same estimator in MNL bandits (after Lee and Oh, 2024), and do not prove it:
+# naively costs $1/\kappa$, which by (1.16) can be exponentially large in $B$. The published proof
+# avoids this by treating the sum in (3.22) with a predictor averaged over a Gaussian round
+# $\theta_j$. The talk states the result as an order, $\sqrt d \log U \log(kH/\delta)$ for $H$
+# stages (here one). We recall the form published for the same estimator in one-stage problems, or
+# *MNL bandits* (after Lee and Oh, 2024), and do not prove it:
 #
 # $$
 # \begin{aligned}
@@ -1054,10 +1055,9 @@ for B, U, L in ((1, 2, 0.5), (4, 3, 1), (10, 50, 3)):
 # ### Exercise 3.2 (implement)
 #
 # Our textbook step solves a linear system, at a cost of $O(d^3)$. Keep $P = \mathcal{H}^{-1}$
-# instead. The Sherman-Morrison formula says that adding $w w^\top$ to $\mathcal{H}$ subtracts
-# $P w w^\top P / (1 + w^\top P w)$ from $P$. Define `fast_step(theta, inverse, phi, y, step)`,
-# which does the work of `one_pass_step` with no ball, and returns the new $\theta$ and $P$ in
-# $O(U d^2)$ operations.
+# instead, and update it by the Sherman–Morrison formula (1.8). Define
+# `fast_step(theta, inverse, phi, y, step)`, which does the work of `one_pass_step` with no ball,
+# and returns the new $\theta$ and $P$ in $O(U d^2)$ operations.
 
 
 # %% tags=["solution"]

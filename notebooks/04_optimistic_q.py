@@ -58,7 +58,7 @@ enough_data = episodes >= 2_000 and seeds >= 5 and tuning_seeds >= 3 and scaling
 #
 # $$
 # \lVert \theta^\star - \theta \rVert_{\mathcal{H}} \le \beta,
-# \qquad \text{where } \lVert x \rVert_M = \sqrt{x^\top M x}. \tag{4.1}
+# \qquad \text{where } \lVert v \rVert_M = \sqrt{v^\top M v}. \tag{4.1}
 # $$
 #
 # Take two successors with scalar features $(0, 1)$ and values $(0, 1)$, so that
@@ -96,35 +96,34 @@ assert rise > 10 * 5 * p_low.prod()
 # $$
 #
 # **Step 1: walk from the estimate to the truth.** Put $u = \theta^\star - \theta$,
-# $X_i = \phi_i^\top u$ and $f(t) = p(\theta + tu)^\top V$. We want $f(1) - f(0)$, and by Taylor's
+# $x_i = \phi_i^\top u$ and $f(t) = p(\theta + tu)^\top V$. We want $f(1) - f(0)$, and by Taylor's
 # theorem that is $f'(0) + \frac12 f''(t)$ for some $t \in (0, 1)$. The promise (4.1) will enter
-# only through the Cauchy–Schwarz inequality: for any vector $x$,
+# only through the Cauchy–Schwarz inequality: for any vector $v$,
 #
 # $$
-# \lvert x^\top u \rvert = \lvert (\mathcal{H}^{-1/2} x)^\top (\mathcal{H}^{1/2} u) \rvert
-# \le \beta \lVert x \rVert_{\mathcal{H}^{-1}}. \tag{4.4}
+# \lvert v^\top u \rvert = \lvert (\mathcal{H}^{-1/2} v)^\top (\mathcal{H}^{1/2} u) \rvert
+# \le \beta \lVert v \rVert_{\mathcal{H}^{-1}}. \tag{4.4}
 # $$
 #
 # **Step 2: differentiate.** Let $q_i = p_i(\theta + tu)$, and let $\mathbb{E}_t$ average over $i$
-# with these weights. Since $\log q_i = \phi_i^\top\theta + tX_i - \log\sum_j
-# \exp(\phi_j^\top\theta + tX_j)$, we have $q_i' = q_i (X_i - \mathbb{E}_t X)$. In particular
-# $(\mathbb{E}_t X)' = \sum_i q_i (X_i - \mathbb{E}_t X) X_i = \mathrm{Var}_t X$. The product rule
+# with these weights. By (1.4), $q_i' = q_i (x_i - \mathbb{E}_t x)$. In particular
+# $(\mathbb{E}_t x)' = \sum_i q_i (x_i - \mathbb{E}_t x) x_i = \mathrm{Var}_t x$. The product rule
 # now gives
 #
 # $$
 # \begin{aligned}
-# f'(t) &= \sum_i q_i V_i (X_i - \mathbb{E}_t X), \cr
-# f''(t) &= \sum_i q_i V_i \left[ (X_i - \mathbb{E}_t X)^2 - \mathrm{Var}_t X \right]
-# = \mathbb{E}_t \left[ (V - \mathbb{E}_t V)(X - \mathbb{E}_t X)^2 \right].
+# f'(t) &= \sum_i q_i V_i (x_i - \mathbb{E}_t x), \cr
+# f''(t) &= \sum_i q_i V_i \left[ (x_i - \mathbb{E}_t x)^2 - \mathrm{Var}_t x \right]
+# = \mathbb{E}_t \left[ (V - \mathbb{E}_t V)(x - \mathbb{E}_t x)^2 \right].
 # \end{aligned} \tag{4.5}
 # $$
 #
 # **Step 3: the slope.** At $t = 0$ the weights are the known $p_i$, and
-# $X_i - \mathbb{E}_0 X = \bar\phi_i^\top u$. With $0 \le V_i \le H$ and (4.4) we get
+# $x_i - \mathbb{E}_0 x = \bar\phi_i^\top u$. With $0 \le V_i \le H$ and (4.4) we get
 # $\lvert f'(0) \rvert \le \epsilon_{\mathrm{fst}}$.
 #
 # **Step 4: the bend.** We do not know $t$, so we need a bound that holds for any weights. Let
-# $m = \max_i \lvert X_i \rvert$, which by (4.4) is at most
+# $m = \max_i \lvert x_i \rvert$, which by (4.4) is at most
 # $\beta \max_i \lVert \phi_i \rVert_{\mathcal{H}^{-1}}$. In the first form of $f''$, the square is
 # at most $4m^2$ and the variance at most $m^2$. Hence $\lvert f'' \rvert \le 5Hm^2$, and half of
 # that is at most $\epsilon_{\mathrm{snd}}$. $\square$
@@ -133,7 +132,7 @@ assert rise > 10 * 5 * p_low.prod()
 # $\lvert V_i - \mathbb{E}_t V \rvert \le H$:
 #
 # $$
-# \lvert f''(t) \rvert \le H \mathrm{Var}_t X \le H \mathbb{E}_t X^2 \le H m^2. \tag{4.6}
+# \lvert f''(t) \rvert \le H \mathrm{Var}_t x \le H \mathbb{E}_t x^2 \le H m^2. \tag{4.6}
 # $$
 #
 # This changes no rate, and our agent keeps the talk's constant. We test both.
@@ -235,8 +234,8 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 #
 # The agent (from the talk) keeps an estimate $\theta_{k,h}$ and a matrix $\mathcal{H}_{k,h}$ for
 # each stage $h$, starting from $0$ and $\lambda I$, where $\lambda$ is the ridge. Before episode
-# $k$ it plans backwards from $V_{k,H+1} = 0$. With rewards $r_h$, successors $s_i'$, and the
-# *bonus* (4.3) taken at that stage's estimate,
+# $k$ it plans backwards from $V_{k,H+1} = 0$. This is (0.8), with successors $s_i'$ and the bonus
+# (4.3) taken at that stage's estimate:
 #
 # $$
 # \begin{aligned}
@@ -260,7 +259,8 @@ assert_allclose(sums.loc[10**6], [100 * np.log(10**4), 2 * np.sqrt(10**8)], rtol
 # \end{aligned} \tag{4.8}
 # $$
 #
-# By (3.16), the minimiser is a Newton-like step followed by a projection on the ball.
+# These are (3.15) and (3.13), with chapter 03's corrections to the slide's lines 7 and 8. By
+# (3.16), the minimiser is a Newton-like step followed by a projection on the ball.
 #
 # One matter remains. Clipping makes many actions equal, and then **the tie-break is the policy**.
 # We count values within $10^{-9}$ of the best as tied, so that rounding never decides, and draw
@@ -315,12 +315,11 @@ class TextbookAgent:
 
 
 # %% [markdown]
-# We shall use two problems. In **RiverSwim**, the field's benchmark, the agent swims against a
-# current towards a reward at the far end; "RiverSwim (4, 12)" has $S = 4$ states and $H = 12$. The
-# **ladder** of chapter 00 is ours. Resting on the lowest of six rungs pays 0.2, and the top pays 1
-# for ever. Each of eight climbing actions goes up with probability $\sigma(\phi^\top\theta^\star)$,
-# or else falls to the bottom. The seed draws $\phi$ and $\theta^\star$, with $d = 6$ and $B = 4$,
-# and $H$ is 12.
+# We use two problems from chapter 00. **RiverSwim** is the field's benchmark; "RiverSwim (4, 12)"
+# has $S = 4$ and $H = 12$. The **ladder** is ours. Resting on the lowest of six rungs pays 0.2, and
+# the top pays 1 for ever. Each of eight climbing actions goes up with probability
+# $\sigma(\phi^\top\theta^\star)$, or else falls to the bottom. The seed draws $\phi$ and
+# $\theta^\star$, with $d = 6$ and $B = 4$, and $H$ is 12.
 #
 # The library's name for Algorithm 2 is `OnePassUCB`. Given the same random numbers, it must agree
 # with ours on every policy, value, estimate and Hessian, episode by episode.
@@ -411,21 +410,21 @@ assert unclipped > 0.3
 # d H^2 \sqrt{K} + \kappa^{-1} d^2 H^2. \tag{4.10}
 # $$
 #
-# Here $\kappa$ is the least product $p_i p_j$ of two outcomes of one action, over all
-# $\lVert \theta \rVert \le B$. What follows is our own sketch, not a full proof. It takes from
-# chapter 03 that (4.1) holds at all times with $\beta$ of order $\sqrt{d}$, again up to logarithms.
+# Here $\kappa$ is the constant (1.14). What follows is our own sketch, not a full proof. It takes
+# from chapter 03 that (4.1) holds at all times with $\beta$ of order $\sqrt{d}$, again up to
+# logarithms.
 #
-# **Step 1: regret is at most the bonuses collected.** Let
+# **Step 1: regret is at most the bonuses collected.** This is (0.9) along one run. Let
 # $\Delta_h = V_{k,h} - V_h^{\pi_k}$. By optimism, episode $k$'s regret is at most $\Delta_1$ at the
-# start state. Let $\epsilon_{k,h}$ be the whole bonus of the state and action visited at stage $h$.
+# start state. Let $b_{k,h}$ be the whole bonus of the state and action visited at stage $h$.
 # It is added once in (4.7), and the lemma charges it once more for replacing $\theta_{k,h}$ by
-# $\theta_h^\star$, so $\Delta_h(s_h) \le 2\epsilon_{k,h} + p(\theta_h^\star)^\top \Delta_{h+1}$.
+# $\theta_h^\star$, so $\Delta_h(s_h) \le 2 b_{k,h} + p(\theta_h^\star)^\top \Delta_{h+1}$.
 # The last term is $\Delta_{h+1}(s_{h+1})$ plus noise of mean zero and size at most $H$. We unroll
 # over the stages and add up the episodes. By Azuma's inequality (recalled), $KH$ such noises add up
 # to about $H\sqrt{KH}$:
 #
 # $$
-# \mathrm{Regret}_K \le 2 \sum_{h=1}^H \sum_{k=1}^K \epsilon_{k,h}
+# \mathrm{Regret}_K \le 2 \sum_{h=1}^H \sum_{k=1}^K b_{k,h}
 # + O\left( H \sqrt{KH \log(1/\delta)} \right). \tag{4.11}
 # $$
 #
@@ -463,7 +462,6 @@ assert unclipped > 0.3
 #
 # The proved step, ridge and radius are (3.18) and (3.24), which the class `Theory` holds. The talk
 # gives the radius only as an order; the explicit form is the one that we recall from MNL bandits.
-# We call runs with these constants **theory**, and all others **tuned**.
 #
 # We can tell what will happen without running anything (derived here). A sample adds at most 1 to
 # any eigenvalue, so $\mathcal{H}_k \preceq (\lambda + k) I$. An action with a feature of norm 1
@@ -505,16 +503,6 @@ if enough_data:
 # %% [markdown]
 # This does not contradict the theorem, which at these sizes promises nothing. Constants like these
 # are chosen to make a proof go through, and they are common in the field.
-#
-# The same constants show why line 7 of Algorithm 2 needs the square that we wrote in (4.8) and that
-# the transcript lacks. Without it, a move $v$ changes the objective by at least
-# $\lVert v \rVert_{\tilde{\mathcal{H}}} (1/(2\eta) - \lVert \nabla\ell
-# \rVert_{\tilde{\mathcal{H}}^{-1}})$, by Cauchy–Schwarz. The last norm is at most $2/\sqrt\lambda$.
-# If that is below $1/(2\eta)$, as it is here, no move pays, and the estimate stays at zero for
-# ever. (Line 8 likewise should define $\mathcal{H}_{k+1}$.)
-
-# %%
-assert np.all(2 / np.sqrt(constants["ridge"]) < 1 / (2 * constants["step"]))
 
 # %% [markdown]
 # ## Regret against the radius
@@ -613,10 +601,11 @@ if enough_data:
     assert 4 * means["ladder"].min() < means.loc[[0, 1], "ladder"].min()
 
 # %% [markdown]
-# **RiverSwim does not test exploration.** At $\theta = 0$ the model takes all successors to be
-# equally likely, and under that model swimming right is already the best plan. The greedy agent is
-# almost optimal before it has any data, so there is nothing for a bonus to gain, and a large one
-# does harm. A good curve on RiverSwim shows only that the radius was tuned to be small.
+# **RiverSwim does not test exploration** (Exercise 0.4). At $\theta = 0$ the model takes all
+# successors to be equally likely, and under that model swimming right is already the best plan. The
+# greedy agent is almost optimal before it has any data, so there is nothing for a bonus to gain,
+# and a large one does harm. A good curve on RiverSwim shows only that the radius was tuned to be
+# small.
 #
 # On the ladder, the same ignorance makes climbing look like a string of coin tosses, which is why
 # the greedy agent rests. There the radius matters in both directions.
@@ -937,8 +926,8 @@ show(fig, "04_episode_cost", caption, numbers)
 # %% [markdown] tags=["solution"]
 # Since $\sum_i p_i \bar\phi_i = 0$, we may subtract $H/2$ from every $V_i$ in $f'(0)$. Then
 # $\lvert V_i - H/2 \rvert \le H/2$ halves the first term. For the second, a variance is at most
-# the mean square about any point. Choose the point $\mathbb{E}_0 X$ in (4.6), so that
-# $\mathrm{Var}_t X \le \max_i (\bar\phi_i^\top u)^2$, and apply (4.4).
+# the mean square about any point. Choose the point $\mathbb{E}_0 x$ in (4.6), so that
+# $\mathrm{Var}_t x \le \max_i (\bar\phi_i^\top u)^2$, and apply (4.4).
 
 
 # %% tags=["solution"]

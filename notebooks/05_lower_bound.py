@@ -51,9 +51,8 @@ enough_data = episodes >= 1_000 and seeds >= 16 and tuning_seeds >= 16 and base_
 #
 # In the **logistic bandit problem** (from the talk) a learner picks an arm $x_k \in \mathbb{R}^d$
 # from a known set in each round $k = 1, \dots, K$. It is paid 1 with probability
-# $\sigma(x_k^\top\theta^\star)$, and otherwise 0. Here $\sigma(z) = 1/(1 + e^{-z})$ is the logistic
-# function, its slope is $\dot\sigma = \sigma(1 - \sigma)$, and $\theta^\star$ is unknown. The
-# learner's regret is
+# $\sigma(x_k^\top\theta^\star)$, and otherwise 0. Here $\sigma$ is the logistic function of chapter
+# 01, with slope $\dot\sigma$, and $\theta^\star$ is unknown. The learner's regret is
 #
 # $$
 # \mathrm{Regret}_K^{\mathrm{LB}} = \sum_{k=1}^K \Big( \max_x \sigma(x^\top\theta^\star)
@@ -137,8 +136,7 @@ caption = "The hub instance, unrolled over its first stages. Arrows carry probab
 show(fig, "05_hub", caption + "shaded states pay 1. No outcome affects the next visit to the hub.")
 
 # %% [markdown]
-# The library's `hub_instance` must agree with (5.2). It numbers the actions by the rows of
-# `sign_vectors(d)`, which lists all $2^d$ vectors of signs.
+# The library's `hub_instance`, whose actions are the rows of `sign_vectors(d)`, must match (5.2).
 
 
 # %%
@@ -237,31 +235,32 @@ for radius in 0.0, 0.03, 1.0:
 # $$
 #
 # **Step 2: to be right is to win a test.** Fix a stage $h$, a place $j$ and all the other signs.
-# Let $P$ and $P'$ be the laws of the whole run when $\xi_{h,j}$ is $+1$ and $-1$. Let $E$ be the
-# event that the agent plays $+1$ in that place in episode $k$. The *total variation distance*
-# $\mathrm{TV}(P, P')$ is the largest difference that $P$ and $P'$ give to any event, so
+# Let $\nu$ and $\nu'$ be the laws of the whole run when $\xi_{h,j}$ is $+1$ and $-1$. Let $E$ be
+# the event that the agent plays $+1$ in that place in episode $k$. The *total variation distance*
+# $\mathrm{TV}(\nu, \nu')$ of chapter 00 is also the largest difference that $\nu$ and $\nu'$ give
+# to any event, so
 #
 # $$
-# \Pr(\text{wrong}) = \tfrac12 \big( 1 - P(E) \big) + \tfrac12 P'(E)
-# \ge \tfrac12 \big( 1 - \mathrm{TV}(P, P') \big). \tag{5.5}
+# \Pr(\text{wrong}) = \tfrac12 \big( 1 - \nu(E) \big) + \tfrac12 \nu'(E)
+# \ge \tfrac12 \big( 1 - \mathrm{TV}(\nu, \nu') \big). \tag{5.5}
 # $$
 #
 # **Step 3: pass to a distance that adds up.** The Kullback–Leibler divergence is
-# $\mathrm{KL}(P \Vert P') = \mathbb{E}_P \log(P/P')$. The one fact that we take on trust is
-# Pinsker's inequality (recalled):
+# $\mathrm{KL}(\nu \Vert \nu') = \mathbb{E}_\nu \log(\nu/\nu')$. The one fact that we take on trust
+# is Pinsker's inequality (recalled):
 #
 # $$
-# \mathrm{TV}(P, P') \le \sqrt{\mathrm{KL}(P \Vert P')/2}. \tag{5.6}
+# \mathrm{TV}(\nu, \nu') \le \sqrt{\mathrm{KL}(\nu \Vert \nu')/2}. \tag{5.6}
 # $$
 #
 # The probability of a run is a product with one factor for each transition. Given the past, the
-# agent acts alike under both laws, so all the factors cancel in $P/P'$ but the $K$ of stage $h$.
-# Let $z_k$ and $z_k'$ be the logits of those transitions under $P$ and $P'$, and let
+# agent acts alike under both laws, so all the factors cancel in $\nu/\nu'$ but the $K$ of stage
+# $h$. Let $z_k$ and $z_k'$ be the logits of those transitions under $\nu$ and $\nu'$, and let
 # $\mathrm{kl}(z, z')$ be the divergence between coins with chances $\sigma(z)$ and $\sigma(z')$.
 # Taking the expectation of each factor's logarithm given its past, we get
 #
 # $$
-# \mathrm{KL}(P \Vert P') = \sum_{k=1}^K \mathbb{E}_P \mathrm{kl}(z_k, z_k'). \tag{5.7}
+# \mathrm{KL}(\nu \Vert \nu') = \sum_{k=1}^K \mathbb{E}_\nu \mathrm{kl}(z_k, z_k'). \tag{5.7}
 # $$
 #
 # **Step 4: one episode says little.** With $f(z) = \log(1 + e^z)$, a coin gives the outcome
@@ -318,7 +317,7 @@ law = expit((2 * outcomes - 1) * logits).prod(axis=-1)  # (sign vector, run)
 assert_allclose(law.sum(axis=1), 1)
 
 flip = np.arange(8)[:, None] ^ [1, 2, 4]  # flipping one sign flips one bit of the row's number
-here, flipped = law[:, None], law[flip]  # P and P', for each sign vector and place
+here, flipped = law[:, None], law[flip]  # the two laws, for each sign vector and place
 divergence = rel_entr(here, flipped).sum(axis=-1)
 variation = abs(here - flipped).sum(axis=-1) / 2
 by_episode = np.sum(here * kl(logits[:, None], logits[flip]).sum(axis=-1), axis=-1)
@@ -505,13 +504,15 @@ for size, value, bound in ((4, 6, 1_000), 2.0736, 48.87), ((4, 12, 10_000), 4.28
     assert_allclose(textbook_bound(*size), mnlnb.chain_lower_bound(*size))
 
 # %% [markdown]
-# **Could (5.15) be negative?** It cannot. Put $r = Hp^\star$, so that $g = (r - 1)/H$. The
-# derivative of the logit of $p$ is $1/(p(1-p))$, and $\log r \le (r - 1)/\sqrt{r}$ for $r \ge 1$.
-# We bound $1 - p$ below by $1 - p^\star$, and what is left integrates to $\log r$. Using these, and
-# then $K/n^2 = 1/(32Hg^2)$ from (5.11), we find
+# **Could (5.15) be negative?** It cannot. Put $\alpha = Hp^\star$, so that $g = (\alpha - 1)/H$.
+# The derivative of the logit of $p$ is $1/(p(1-p))$, and
+# $\log \alpha \le (\alpha - 1)/\sqrt{\alpha}$ for $\alpha \ge 1$. We bound $1 - p$ below by
+# $1 - p^\star$, and what is left integrates to $\log \alpha$. Using these, and then
+# $K/n^2 = 1/(32Hg^2)$ from (5.11), we find
 #
 # $$
-# \Delta = \int_{1/H}^{p^\star} \frac{dp}{p(1-p)} \le \frac{r - 1}{\sqrt{r} (1 - p^\star)}, \qquad
+# \Delta = \int_{1/H}^{p^\star} \frac{dp}{p(1-p)}
+# \le \frac{\alpha - 1}{\sqrt{\alpha} (1 - p^\star)}, \qquad
 # \frac{K\gamma}{2} = \frac{\Delta^2 p^\star (1 - p^\star)}{32 H g^2}
 # \le \frac{1}{32(1 - p^\star)} \le \frac1{16}. \tag{5.16}
 # $$
@@ -519,7 +520,7 @@ for size, value, bound in ((4, 6, 1_000), 2.0736, 48.87), ((4, 12, 10_000), 4.28
 # So the bracket in (5.15) is at least $3/4$ wherever the proof applies.
 #
 # **The rate needs more episodes than the proof does.** Suppose that also $K \ge n^2 H/32$, so that
-# $p^\star \le 2/H$. Then $e^\Delta = r(1 - 1/H)/(1 - p^\star) \le 4$. The slope of
+# $p^\star \le 2/H$. Then $e^\Delta = \alpha (1 - 1/H)/(1 - p^\star) \le 4$. The slope of
 # $\log\dot\sigma$ is at most 1, and $g \le \Delta \dot\sigma(b + \Delta)$ by the mean value
 # theorem, so $\Delta \dot\sigma(b - \Delta) \ge e^{-2\Delta} g \ge g/16$. Written out, $W$ has
 # $H(H-1)/2 \ge H^2/3$ terms. Each is a power of $1 - p^\star$ with an exponent of at most $H - 2$,
@@ -593,14 +594,14 @@ print(refusal.exception)
 # ## The Bayes-optimal sign guesser
 #
 # To see how much room the bounds leave, we want an agent that knows everything but the signs. Ours
-# is told the table $T(\xi, a)$ of the probabilities (5.2) or (5.10), and starts from the uniform
+# is told the table $q(\xi, a)$ of the probabilities (5.2) or (5.10), and starts from the uniform
 # prior. The likelihood is a product over the stages, so the posterior is one too. If $y_i$ is 1
 # when the action $a_i$ of try $i$ at stage $h$ led to the good outcome, then the posterior
 # $\rho_h$ and the guesser's action are (derived here)
 #
 # $$
-# \rho_h(\xi) \propto \prod_i T(\xi, a_i)^{y_i} \big( 1 - T(\xi, a_i) \big)^{1 - y_i}, \qquad
-# a_h = \arg\max_a \sum_\xi \rho_h(\xi) T(\xi, a). \tag{5.18}
+# \rho_h(\xi) \propto \prod_i q(\xi, a_i)^{y_i} \big( 1 - q(\xi, a_i) \big)^{1 - y_i}, \qquad
+# a_h = \arg\max_a \sum_\xi \rho_h(\xi) q(\xi, a). \tag{5.18}
 # $$
 #
 # **In what sense is it optimal?** In both MDPs a policy's value is linear in each stage's
@@ -633,7 +634,7 @@ class SignGuesser:
 
 # %%
 def chances(family, dim, horizon, episodes):
-    """T(xi, a), with a row for each sign vector."""
+    """q(xi, a), with a row for each sign vector."""
     if family == "hub":
         return expit(sign_vectors(dim) @ sign_vectors(dim).T / np.sqrt(episodes))  # (5.2)
     offset, _, lead = chain_constants(dim - 1, horizon, episodes)
@@ -852,8 +853,7 @@ show(fig, "05_within_a_run", caption, numbers)
 # ## The gap that remains
 #
 # The first three rows below are the talk's table, and the last is from its note on Theorem 3. The
-# tilde hides logarithms, and $\kappa$ is the least product of two outcomes' probabilities that any
-# $\theta$ of norm at most $B$ allows.
+# tilde hides logarithms, and $\kappa$ is the constant (1.14).
 #
 # | Reference | Mixture model | Upper bound | Lower bound |
 # |---|---|---|---|

@@ -99,13 +99,13 @@ assert_allclose(mnlnb.gradient(theta, two_responses, 0), (expit(z @ theta) - 1) 
 assert_allclose(mnlnb.hessian(theta, two_responses), slope(z @ theta) * np.outer(z, z), atol=1e-12)
 
 # %% [markdown]
-# The second coordinate of $\theta$ played no part, because the two responses share that feature.
+# The second coordinate of $\theta$ played no part, as both responses share that feature.
 # Comparisons never reveal what all the responses to a prompt have in common.
 #
-# The talk's non-linearity coefficient $\kappa$ is the least slope that can occur. (The paper uses
-# the same letter for its reciprocal.) The slope falls as the gap grows, and the largest gap that a
-# $\theta$ in the *ball* $\lVert \theta \rVert \le B$ can give is $B \lVert z \rVert$. Hence, if
-# $\lVert \phi \rVert \le 1$,
+# The talk's non-linearity coefficient $\kappa$ is the least slope that can occur, which is (1.14)
+# for two outcomes. (The paper uses the same letter for its reciprocal.) The slope falls as the gap
+# grows, and the largest gap that a $\theta$ in the ball $\lVert \theta \rVert \le B$ can give is
+# $B \lVert z \rVert$. Hence, if $\lVert \phi \rVert \le 1$,
 #
 # $$
 # \kappa = \min_{z} \min_{\lVert \theta \rVert \le B} \dot\sigma(z^\top\theta)
@@ -132,8 +132,8 @@ assert np.all(slope(gaps) >= np.exp(-gaps) / 4)  # (6.3)
 # $$
 #
 # The transcript has no ridge. But if some $\theta$ gets every label right, then doubling it lowers
-# the loss, and there is no minimiser. Such data are called *separable*. They are the rule at the
-# start of a stream: up to $d$ linearly independent rows $z$ can be given any signs at all.
+# the loss, and there is no minimiser. Such data are *separable*, as in chapter 02. They are the
+# rule at the start of a stream: up to $d$ linearly independent rows $z$ can be given any signs.
 
 
 # %%
@@ -155,7 +155,7 @@ print(refusal.exception)
 #
 # The one-pass estimator keeps a vector $\theta_t$ and an accumulated Hessian $\mathcal{H}_t$,
 # starting from $0$ and $\lambda I$. With a step size $\eta$, and leaving out the projection on the
-# ball, its update (from the talk) is
+# ball, its update (from the talk; (3.16) and (3.13) here) is
 #
 # $$
 # \theta_{t+1} = \theta_t - \eta \big( \mathcal{H}_t + \eta \nabla^2\ell_t(\theta_t) \big)^{-1}
@@ -164,8 +164,8 @@ print(refusal.exception)
 # $$
 #
 # By (6.2) the gradient is a multiple of $z$ and the Hessian is a multiple of $z z^\top$, so we need
-# not solve any system. Keep $P = \mathcal{H}_t^{-1}$, and put $u = P z$ and $q = z^\top u$. For any
-# $w \ge 0$ we have $(\mathcal{H}_t + w z z^\top) u = z + w q z$, and therefore
+# not solve any system. Keep $P_t = \mathcal{H}_t^{-1}$, or $P$ for short, and put $u = P z$ and
+# $q = z^\top u$. For any $w \ge 0$ we have $(\mathcal{H}_t + w z z^\top) u = z + w q z$, and so
 #
 # $$
 # (\mathcal{H}_t + w z z^\top)^{-1} z = \frac{u}{1 + w q}, \qquad
@@ -179,7 +179,7 @@ print(refusal.exception)
 # $$
 # \begin{aligned}
 # \theta_{t+1} &= \theta_t + m u, & m &= \frac{\eta (y - \sigma(g))}{1 + \eta \dot\sigma(g) q},
-# \cr P_{t+1} &= P - s u u^\top, & s &= \frac{\dot\sigma(g + m q)}{1 + \dot\sigma(g + m q) q}.
+# \cr P_{t+1} &= P - \rho u u^\top, & \rho &= \frac{\dot\sigma(g + m q)}{1 + \dot\sigma(g + m q) q}.
 # \end{aligned} \tag{6.7}
 # $$
 
@@ -188,7 +188,7 @@ print(refusal.exception)
 def move_and_shrink(gap, q, y, step):
     move = step * (y - expit(gap)) / (1 + step * slope(gap) * q)
     ahead = slope(gap + move * q)
-    return move, ahead / (1 + ahead * q)  # m and s of (6.7)
+    return move, ahead / (1 + ahead * q)  # m and rho of (6.7)
 
 
 def update(theta, P, z, y, step=1.0):
@@ -198,7 +198,7 @@ def update(theta, P, z, y, step=1.0):
 
 
 # %% [markdown]
-# That is $O(d^2)$ operations a label, however many came before. To test it we need data. In our
+# That is $O(d^2)$ operations a label, however many came before. In our test
 # streams the coordinates of $z$ are independent Gaussians, and the $i$-th has variance $1/i$, since
 # learned features usually have a few strong directions and many weak ones. The *signal* is the
 # standard deviation of the true reward gap. We judge an estimate by its *excess loss*: its expected
@@ -255,7 +255,7 @@ assert_allclose(P @ general.hessian, np.eye(dim), atol=1e-9)
 # g = z_t^\top\theta + G_t^\top \alpha. \tag{6.8}
 # $$
 #
-# So (6.7) adds $m c$ to $\alpha$ and $s c c^\top$ to $C$, which keeps the claim true. Once $G$
+# So (6.7) adds $m c$ to $\alpha$ and $\rho c c^\top$ to $C$, which keeps the claim true. Once $G$
 # and $Z\theta$ are formed, the loop touches nothing of size $d$, and $P$ changes once a block, by a
 # fast matrix product. This form has no projection; when a bound is given and binds, the library
 # goes row by row.
@@ -331,8 +331,7 @@ assert_allclose(100 * RewardModel().fit(100 * data.Z, data.y).coef_, auto(data.Z
 # %% [markdown]
 # ## What does one pass cost in accuracy?
 #
-# Every experiment from here on is a function that plays one run and returns rows of a table.
-# `gather` calls it on every combination of its arguments, in parallel, and `draw` plots the result.
+# Each experiment from here on plays one run and returns rows of a table, for these two helpers.
 
 
 # %%
@@ -389,7 +388,8 @@ show(fig, "06_ridge", caption + bands, by_ridge)
 # %% [markdown]
 # Next we follow the error along the stream. At each checkpoint, each method gets the ridge that
 # was best there on the tuning seeds. We add "auto", which needs no tuning, and the constants for
-# which the guarantee is proved. For $\lVert \phi \rVert \le L$ they are (checked in the paper)
+# which the guarantee is proved. For $\lVert \phi \rVert \le L$, in place of (3.18), they are
+# (checked in the paper)
 #
 # $$
 # \eta = \tfrac12 \log 2 + B L + 1, \qquad \lambda = 84 \sqrt2 \eta (d L^2 + B L^3).
@@ -519,11 +519,11 @@ show(fig, "06_cost", caption, pd.concat([timed[["method", "labels", "microsecond
 #
 # The *greedy* policy takes the response with the highest estimated reward $\hat r$. A language
 # model cannot list all its responses, so two softer rules are common (both recalled). **Best-of-n**
-# draws $n$ responses from $\pi_0$ and keeps the best. The response of rank $k$, counted from the
-# worst, wins if all the draws have rank at most $k$, but not all have rank at most $k - 1$:
+# draws $n$ responses from $\pi_0$ and keeps the best. The response of rank $j$, counted from the
+# worst, wins if all the draws have rank at most $j$, but not all have rank at most $j - 1$:
 #
 # $$
-# \pi(a \mid x) = (k / A)^n - ((k - 1) / A)^n. \tag{6.12}
+# \pi(a \mid x) = (j / A)^n - ((j - 1) / A)^n. \tag{6.12}
 # $$
 #
 # The **KL-regularised** policy maximises $\sum_a \pi \hat r - \tau \mathrm{KL}(\pi \Vert \pi_0)$
@@ -541,8 +541,8 @@ show(fig, "06_cost", caption, pd.concat([timed[["method", "labels", "microsecond
 
 # %%
 def best_of(n, rewards):
-    k, count = rewards.argsort().argsort() + 1, rewards.shape[-1]  # the ranks, and A
-    return (k / count) ** n - ((k - 1) / count) ** n  # (6.12)
+    j, count = rewards.argsort().argsort() + 1, rewards.shape[-1]  # the ranks, and A
+    return (j / count) ** n - ((j - 1) / count) ** n  # (6.12)
 
 
 def regularised(tau, rewards):
@@ -852,27 +852,27 @@ for t, now in enumerate(loop(world, active, 200, 0), start=1):
 # need cover only the best policy.
 #
 # This objective is concave, and its maximiser may be randomised. It is the least value of
-# $\Phi(\pi)^\top \vartheta$ over the ellipsoid of all $\vartheta = \theta + \beta R w$, where
-# $R R^\top = P$ and $\lVert w \rVert \le 1$. That is linear in $\pi$ and in $\vartheta$, so by the
+# $\Phi(\pi)^\top \vartheta$ over the ellipsoid of all $\vartheta = \theta + \beta C w$, where
+# $C C^\top = P$ and $\lVert w \rVert \le 1$. That is linear in $\pi$ and in $\vartheta$, so by the
 # minimax theorem we may swap the order. The maximum in (6.21) equals the convex *dual*
 #
 # $$
-# \min_{\lVert w \rVert \le 1, h} \mathbb{E}_x h(x) \quad \text{subject to} \quad
-# h(x) \ge \phi(x, a)^\top (\theta + \beta R w) \text{ for all } x, a. \tag{6.22}
+# \min_{\lVert w \rVert \le 1, \zeta} \mathbb{E}_x \zeta(x) \quad \text{subject to} \quad
+# \zeta(x) \ge \phi(x, a)^\top (\theta + \beta C w) \text{ for all } x, a. \tag{6.22}
 # $$
 #
-# Setting the Lagrangian's derivative in $h(x)$ to zero shows that the multipliers of prompt $x$ sum
-# to its probability. Rescaled, they are $\hat\pi(\cdot \mid x)$. Every policy's objective is at
+# Setting the Lagrangian's derivative in $\zeta(x)$ to zero shows that the multipliers of prompt $x$
+# sum to its probability. Rescaled, they are $\hat\pi(\cdot \mid x)$. Every policy's objective is at
 # most every feasible value of the dual, so when the two agree, both are proved optimal.
 
 
 # %%
 def pessimistic(phi, theta, P, radius):
     (prompts, count, d), rows = phi.shape, phi.reshape(-1, phi.shape[-1])
-    R = radius * np.linalg.cholesky(P)
-    is_w = np.arange(d + prompts) < d  # the solver's vector s is w followed by h
+    C = radius * np.linalg.cholesky(P)
+    is_w = np.arange(d + prompts) < d  # the solver's vector s is w followed by zeta
     mean = ~is_w / prompts  # mean @ s is the objective of (6.22)
-    M = np.hstack([-rows @ R, np.repeat(np.eye(prompts), count, axis=0)])
+    M = np.hstack([-rows @ C, np.repeat(np.eye(prompts), count, axis=0)])
     above = {"type": "ineq", "fun": lambda s: M @ s - rows @ theta, "jac": lambda s: M}
     ball = {"type": "ineq", "fun": lambda s: 1 - s[:d] @ s[:d], "jac": lambda s: -2 * s * is_w}
     start = np.append(np.zeros(d), (phi @ theta).max(axis=1))
@@ -881,7 +881,7 @@ def pessimistic(phi, theta, P, radius):
     policy = dual.multipliers[:-1].reshape(prompts, count).clip(0)
     policy /= policy.sum(axis=1, keepdims=True)
     Phi, w = policy.ravel() @ rows / prompts, dual.x[:d] / max(1, norm(dual.x[:d]))
-    lower, upper = Phi @ theta - norm(Phi @ R), (phi @ (theta + R @ w)).max(axis=1).mean()
+    lower, upper = Phi @ theta - norm(Phi @ C), (phi @ (theta + C @ w)).max(axis=1).mean()
     assert upper - lower < 1e-4  # (6.21) meets (6.22)
     return policy
 
@@ -1258,13 +1258,13 @@ for pair in ([0, 1], [4, 2]):
 # ### Exercise 6.2 (implement)
 #
 # Scoring a pool of $n$ rows afresh costs $O(n d^2)$. Show from (6.7) that a pick lowers each score
-# $z^\top P z$ by $s (z^\top u)^2$, which costs only $O(n d)$. Define `pick(theta, P, pool, k)`,
-# which returns the indices of $k$ different rows of `pool`, in order, each the most uncertain after
+# $z^\top P z$ by $\rho (z^\top u)^2$, which costs only $O(n d)$. Define `pick(theta, P, pool, k)`,
+# which returns the indices of `k` different rows of `pool`, in order, each the most uncertain after
 # the earlier ones. The labels have not arrived, so $\theta$ stays put and $m = 0$.
 
 # %% [markdown] tags=["solution"]
-# By (6.7), $z^\top (P - s u u^\top) z = z^\top P z - s (z^\top u)^2$ for every row $z$ of the pool.
-# All the products $z^\top u$ together are one product of the pool with a vector.
+# By (6.7), $z^\top (P - \rho u u^\top) z = z^\top P z - \rho (z^\top u)^2$ for every row $z$ of the
+# pool. All the products $z^\top u$ together are one product of the pool with a vector.
 
 
 # %% tags=["solution"]

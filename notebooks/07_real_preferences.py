@@ -78,24 +78,24 @@ enough_data = not data and encoder == "hashed" and pairs >= 600
 # The reward of a response $a$ to a prompt $x$ is $\phi(x, a)^\top \theta$, and a comparison gives
 # us the difference $z = \phi(x, a) - \phi(x, a')$ with a label $y$: 1 if $a$ is preferred, 0 if
 # $a'$ is, and $\frac12$ for a tie. Until now $\phi$ was handed to us. Here we must make it, from a
-# *content* vector $c(x, a)$ and eight *surface* features $s(a)$:
+# *content* vector $\psi(x, a)$ and eight *surface* features $f(a)$:
 #
 # $$
-# \phi(x, a) = \Big( w \frac{c(x, a)}{\lVert c(x, a) \rVert}, s(a) \Big). \tag{7.1}
+# \phi(x, a) = \Big( w \frac{\psi(x, a)}{\lVert \psi(x, a) \rVert}, f(a) \Big). \tag{7.1}
 # $$
 #
 # The surface features are what one sees without reading: the log of the length and its square, the
 # logs of the numbers of lines and of list items, whether there is code, an apology or a closing
-# mark (. ! or ?), and the share of words that are distinct. Fixed shifts and scales make them all
-# of similar size. The weight $w$ is 1 for hashed words and 8 for a language model. These features
-# are our design, not the talk's. The two weights were chosen on 839 other pairs, from Argilla's
-# version of UltraFeedback, which this chapter does not use.
+# mark (. ! or ?), and the share of words that are distinct. Fixed shifts and scales give them
+# similar sizes. The weight $w$ is 1 for hashed words and 8 for a language model. These features are
+# our design, not the talk's. The two weights were chosen on 839 other pairs, from Argilla's version
+# of UltraFeedback, which this chapter does not use.
 #
 # ### Hashed words
 #
 # The cheapest content vector records which words occur. To avoid keeping a vocabulary, we send each
 # word, and each two neighbouring words, through a fixed hash function to one of 512 buckets. Then
-# $c_j = 1$ if anything fell into bucket $j$, and $c_j = 0$ if not. The prompt is never read.
+# $\psi_j = 1$ if anything fell into bucket $j$, and $\psi_j = 0$ if not. The prompt is never read.
 
 
 # %%
@@ -125,7 +125,7 @@ assert_allclose(z, Encoder("hashed").differences([example])[0], atol=1e-12)
 # prompt and then $n$ of the response, and average over the response alone:
 #
 # $$
-# c(x, a) = \frac1n \sum_{i = m + 1}^{m + n} e_i. \tag{7.2}
+# \psi(x, a) = \frac1n \sum_{i = m + 1}^{m + n} e_i. \tag{7.2}
 # $$
 #
 # The model is never trained, so each text goes through it once. The check below runs when `encoder`
@@ -350,8 +350,8 @@ def tune(learn, X, grid, y=y):
 
 
 # %% [markdown]
-# The final fits are timed, on one thread, so even `--resume` repeats them. Times vary, and are
-# reported only when you give `data`.
+# The final fits are timed, on one thread, so even `mnlnb reproduce --resume` repeats them. Times
+# vary, and are reported only when you give `data`.
 
 
 # %%
@@ -375,11 +375,11 @@ def held_out(learn, X, grid):
 # the mean over all $N$ pairs. Pairs with the same prompt are not independent, but we may treat the
 # $G$ prompts as independent. Add up the deviations within each prompt $x$, to get
 # $D_x = \sum_{t \in x} (v_t - \bar v)$. The error of $\bar v$ is a sum of $G$ independent terms,
-# each close to $D_x / N$, and variances of independent terms add. The $R$ seeds add an error of
-# their own, which we estimate from the sample variance $V$ of their $R$ mean scores. So
+# each close to $D_x / N$, and variances of independent terms add. The $m$ seeds add an error of
+# their own, which we estimate from the sample variance $\omega^2$ of their $m$ mean scores. So
 #
 # $$
-# \mathrm{se}^2 = \frac{G}{G - 1} \sum_x \frac{D_x^2}{N^2} + \frac{V}{R}. \tag{7.3}
+# \mathrm{se}^2 = \frac{G}{G - 1} \sum_x \frac{D_x^2}{N^2} + \frac{\omega^2}{m}. \tag{7.3}
 # $$
 #
 # The first term is the usual clustered standard error (recalled), whose factor $G / (G - 1)$ makes
@@ -891,7 +891,7 @@ assert rewards[0] > rewards[1]
 # - One pass saves time when labels keep arriving. If they all come at once, a single fit of the MLE
 #   at a known ridge is quicker than the default's nine ridges.
 # - Active selection loses at first, and by the end is not resolved from random selection. Adam is
-#   barely resolved from SGD. "Not resolved" does not mean "equal", as exercise 7.1 shows.
+#   barely resolved from SGD. "Not resolved" does not mean "equal", as Exercise 7.1 shows.
 # - Our model is small, the labels are GPT-4's and not people's, and the pairs came through public
 #   copies that we did not compare with the original. The numbers cannot be ranked against the
 #   paper's.

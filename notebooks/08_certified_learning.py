@@ -11,10 +11,11 @@
 # Every formula is derived here unless it is marked otherwise, and every proof is given in full so
 # that you can check it. The ingredients are well known, and are credited near the end.
 #
-# **A short route.** You need the MNL model (chapter 01), Ville's inequality (02), the projection
-# (03) and the ladder (04). The core is the coin, "The set", "From a set to a certificate",
-# "Propose, then check", "Regret" and "When the assumptions are false". At a first reading, take
-# the safe matrices and the alarm on trust. "Label until the gap is small" needs chapter 06.
+# **A short route.** You need the MNL model (chapter 01), Ville's inequality (02), the one-pass
+# estimator (03) and the ladder (04). The core is the coin, "The set", "From a set to a
+# certificate", "Propose, then check", "Regret" and "When the assumptions are false". At a first
+# reading, take the safe matrices and the alarm on trust. "Label until the gap is small" needs
+# chapter 06.
 
 # %% tags=["parameters"]
 episodes = 2_000  # episodes in a run on the ladder; full: 10_000
@@ -88,8 +89,8 @@ assert high - low < 0.3
 # ## The set
 #
 # Sample $t = 1, 2, \dots$ has features $\phi_1, \dots, \phi_U \in \mathbb{R}^d$ and an outcome $y$.
-# Outcome $i$ has probability $p_i(\theta) \propto \exp(\phi_i^\top\theta)$, and the loss is
-# $\ell_t(\theta) = -\log p_y(\theta)$. We assume two things, and nothing else.
+# The probabilities are (1.1), and the loss is $\ell_t(\theta) = -\log p_y(\theta)$. We assume two
+# things, and nothing else.
 #
 # 1. **The model is right.** Given everything that came before, $y$ is drawn from $p(\theta^\star)$.
 #    The features may depend on the past in any way.
@@ -100,7 +101,7 @@ assert high - low < 0.3
 # ball,
 #
 # $$
-# C_t = \lbrace \theta : \lVert \theta - \theta_t \rVert_{\mathcal{H}_t} \le \beta_t,
+# \mathcal{C}_t = \lbrace \theta : \lVert \theta - \theta_t \rVert_{\mathcal{H}_t} \le \beta_t,
 # \ \lVert \theta \rVert \le B \rbrace. \tag{8.1}
 # $$
 #
@@ -113,7 +114,8 @@ assert high - low < 0.3
 #
 # $$
 # \ell_t(\theta) - \ell_t(\theta_t) \ge g_t^\top (\theta - \theta_t)
-# + \tfrac12 \lVert \theta - \theta_t \rVert_{M_t}^2 \quad \text{for all } \theta \in C_t. \tag{8.2}
+# + \tfrac12 \lVert \theta - \theta_t \rVert_{M_t}^2 \quad \text{for all } \theta \in \mathcal{C}_t.
+# \tag{8.2}
 # $$
 #
 # The zero matrix is safe, by convexity, but teaches nothing; the next section finds large ones.
@@ -135,23 +137,24 @@ assert high - low < 0.3
 # ball, and the second is that to the *nearest* point of the ball. So $\gamma_t \ge 0$.
 #
 # **Theorem.** Under the two assumptions, with probability at least $1 - \delta$,
-# $\theta^\star \in C_t$ for every $t$.
+# $\theta^\star \in \mathcal{C}_t$ for every $t$.
 #
 # **Step 1: nobody predicts much better than the truth.** The estimate $\theta_t$ is fixed before
 # $y$ is drawn. So, given the past, the ratio $p_y(\theta_t)/p_y(\theta^\star)$ has mean
 # $\sum_y p_y(\theta_t) = 1$, and the product of these ratios is a positive martingale that starts
-# at 1. Ville's inequality (recalled) says that such a process ever reaches $1/\delta$ with
-# probability at most $\delta$. Taking logarithms, with probability at least $1 - \delta$,
+# at 1. By Ville's inequality (recalled; chapter 02), just as in step 4 of chapter 03, with
+# probability at least $1 - \delta$,
 #
 # $$
-# L_n = \sum_{t=1}^n \left[ \ell_t(\theta^\star) - \ell_t(\theta_t) \right] \le \log(1/\delta)
+# \Lambda_n = \sum_{t=1}^n \left[ \ell_t(\theta^\star) - \ell_t(\theta_t) \right] \le \log(1/\delta)
 # \quad \text{for all } n. \tag{8.4}
 # $$
 #
 # This is the only use of probability. From here on we suppose that (8.4) holds.
 #
 # **Step 2: complete the square.** Put $u_t = \theta^\star - \theta_t$, and suppose that
-# $\theta^\star \in C_t$. Since $\theta^\star - \theta' = u_t + \mathcal{H}_{t+1}^{-1} g_t$,
+# $\theta^\star \in \mathcal{C}_t$. Since
+# $\theta^\star - \theta' = u_t + \mathcal{H}_{t+1}^{-1} g_t$,
 #
 # $$
 # \lVert \theta^\star - \theta' \rVert_{\mathcal{H}_{t+1}}^2
@@ -177,26 +180,26 @@ assert high - low < 0.3
 # **Step 4: induction.** Together, (8.5) and (8.6) say that sample $t$ raises
 # $\lVert u_t \rVert_{\mathcal{H}_t}^2$ by at most
 # $2[\ell_t(\theta^\star) - \ell_t(\theta_t)] + \gamma_t$. It starts at
-# $\lambda \lVert \theta^\star \rVert^2 \le \lambda B^2$, so $\theta^\star \in C_1$. If
-# $\theta^\star$ is in $C_1, \dots, C_n$, we may add up the first $n$ rises:
+# $\lambda \lVert \theta^\star \rVert^2 \le \lambda B^2$, so $\theta^\star \in \mathcal{C}_1$. If
+# $\theta^\star$ is in $\mathcal{C}_1, \dots, \mathcal{C}_n$, we may add up the first $n$ rises:
 #
 # $$
-# \lVert u_{n+1} \rVert_{\mathcal{H}_{n+1}}^2 \le \lambda B^2 + \sum_{t=1}^n \gamma_t + 2 L_n
-# = \beta_{n+1}^2 + 2 \left[ L_n - \log(1/\delta) \right]. \tag{8.7}
+# \lVert u_{n+1} \rVert_{\mathcal{H}_{n+1}}^2 \le \lambda B^2 + \sum_{t=1}^n \gamma_t + 2 \Lambda_n
+# = \beta_{n+1}^2 + 2 \left[ \Lambda_n - \log(1/\delta) \right]. \tag{8.7}
 # $$
 #
-# By (8.4) this is at most $\beta_{n+1}^2$, so $\theta^\star \in C_{n+1}$. $\square$
+# By (8.4) this is at most $\beta_{n+1}^2$, so $\theta^\star \in \mathcal{C}_{n+1}$. $\square$
 #
 # The argument looks circular, since the set vouches for the matrix that shrinks the set. It is not:
-# $C_t$ justifies $M_t$, and $M_t$ is used only for $C_{t+1}$. This is the gain over chapter 03,
-# whose proof had to allow for a $\theta^\star$ anywhere in the ball at every step.
+# $\mathcal{C}_t$ justifies $M_t$, and $M_t$ is used only for $\mathcal{C}_{t+1}$. This is the gain
+# over chapter 03, whose proof had to allow for a $\theta^\star$ anywhere in the ball at every step.
 #
 # ## How much curvature is safe?
 #
-# All that we need from $C_t$ is how far one logit $\phi_i^\top\theta$ can exceed another. Drop the
-# index $t$, so that $\theta$ is now the estimate, and let $\theta^\star$ stand for any point of the
-# set, since any might be the truth. For $z = \phi_j - \phi_i$, Cauchy–Schwarz, once in the
-# ellipsoid and once in the ball, gives
+# All that we need from $\mathcal{C}_t$ is how far one logit $\phi_i^\top\theta$ can exceed another.
+# Drop the index $t$, so that $\theta$ is now the estimate, and let $\theta^\star$ stand for any
+# point of the set, since any might be the truth. For $z = \phi_j - \phi_i$, Cauchy–Schwarz, once in
+# the ellipsoid and once in the ball, gives
 #
 # $$
 # z^\top\theta^\star \le b_{ij} = \min\left( z^\top\theta + \beta \lVert z
@@ -221,24 +224,24 @@ assert high - low < 0.3
 # With $z = \phi_2 - \phi_1$ and $f(x) = \log(1 + e^x)$, the loss is $f(z^\top\theta)$ plus a term
 # linear in $\theta$. Let $x_0 = z^\top\theta$ and $x = z^\top\theta^\star$. The left side of (8.2),
 # less the gradient term, is the *remainder*. The linear term cancels in it, and so it is exactly
-# $\frac12 s(x) (x - x_0)^2$, where
+# $\frac12 \omega(x) (x - x_0)^2$, where
 #
 # $$
-# s(x) = \frac{2 \left[ f(x) - f(x_0) - \sigma(x_0)(x - x_0) \right]}{(x - x_0)^2}
+# \omega(x) = \frac{2 \left[ f(x) - f(x_0) - \sigma(x_0)(x - x_0) \right]}{(x - x_0)^2}
 # = 2 \int_0^1 (1 - \tau) \dot\sigma\left( x_0 + \tau (x - x_0) \right) d\tau. \tag{8.10}
 # $$
 #
 # The second form is Taylor's remainder, with $f'' = \dot\sigma = \sigma(1 - \sigma)$. We want the
-# least $s(x)$ on the interval $[-b_{21}, b_{12}]$, and we claim that it is at one of the ends:
+# least $\omega(x)$ on the interval $[-b_{21}, b_{12}]$, and we claim that it is at one of the ends:
 #
 # $$
-# M = \min\left( s(-b_{21}),\ s(b_{12}) \right) z z^\top \quad \text{is safe}. \tag{8.11}
+# M = \min\left( \omega(-b_{21}),\ \omega(b_{12}) \right) z z^\top \quad \text{is safe}. \tag{8.11}
 # $$
 #
-# Suppose instead that $s$ has a dip, a point lower than one on its left and one on its right. It is
-# positive and tends to 0 at both infinities, since $f$ grows only linearly. So it crosses some
-# level $m \ne s(x_0)$ four times: up, down into the dip, up, and down. The function
-# $F(x) = \frac12 (s(x) - m)(x - x_0)^2$ vanishes at those four points and at $x_0$. By Rolle's
+# Suppose instead that $\omega$ has a dip, a point lower than one on its left and one on its right.
+# It is positive and tends to 0 at both infinities, since $f$ grows only linearly. So it crosses
+# some level $m \ne \omega(x_0)$ four times: up, down into the dip, up, and down. The function
+# $F(x) = \frac12 (\omega(x) - m)(x - x_0)^2$ vanishes at those four points and at $x_0$. By Rolle's
 # theorem $F'$ has four zeros strictly between these five, and it has a fifth at $x_0$, where $F$
 # has a double zero. Hence $F''$ has four zeros. But $F'' = \dot\sigma - m$ by (8.10), and
 # $\dot\sigma$ rises once and falls once, so $F''$ has at most two. $\square$
@@ -246,11 +249,10 @@ assert high - low < 0.3
 # ### More outcomes
 #
 # Write $p_i = p_i(\theta)$, $p_i^\star = p_i(\theta^\star)$ and $u = \theta^\star - \theta$. The
-# change in a log-probability is $x_i = \log(p_i^\star/p_i) = \phi_i^\top u - a$, where $a$, the
-# change in the log of the normaliser, is the same for all $i$. The loss changes by $-x_y$, and
-# $g^\top u = \sum_i p_i x_i - x_y$ by (1.3). So the remainder in (8.2) is $-\sum_i p_i x_i$, which
-# is the divergence $\mathrm{KL}(p \Vert p^\star)$. We add to it
-# $\sum_i p_i (e^{x_i} - 1) = \sum_i (p_i^\star - p_i) = 0$, and recognise (8.9):
+# change in a log-probability is $x_i = \log(p_i^\star/p_i) = \phi_i^\top u - \alpha$, where
+# $\alpha$, the change in the log of the normaliser, is the same for all $i$. As in step 1 of
+# chapter 03, the remainder in (8.2) is $-\sum_i p_i x_i$. We add $\sum_i p_i (e^{x_i} - 1) = 0$,
+# and recognise (8.9):
 #
 # $$
 # -\sum_i p_i x_i = \sum_i p_i \left( e^{x_i} - 1 - x_i \right)
@@ -261,8 +263,9 @@ assert high - low < 0.3
 # can fall. Now $1/p_i^\star = \sum_j \exp((\phi_j - \phi_i)^\top\theta^\star) \le \sum_j
 # e^{b_{ij}}$, which uses just one side of each interval. So $p_i c(-x_i)$ is at least
 # $v_i = p_i c(\log(p_i \sum_j e^{b_{ij}}))$, and the remainder is at least
-# $\frac12 \sum_i v_i (\phi_i^\top u - a)^2$. We do not know $a$, but a weighted sum of squares is
-# least about the weighted mean. With $\phi_v = \sum_i v_i \phi_i / \sum_i v_i$, therefore,
+# $\frac12 \sum_i v_i (\phi_i^\top u - \alpha)^2$. We do not know $\alpha$, but a weighted sum of
+# squares is least about the weighted mean. With $\phi_v = \sum_i v_i \phi_i / \sum_i v_i$,
+# therefore,
 #
 # $$
 # M = \sum_i v_i (\phi_i - \phi_v)(\phi_i - \phi_v)^\top \quad \text{is safe}. \tag{8.13}
@@ -284,8 +287,8 @@ def safe_matrix(theta, hessian, radius, bound, phi):
     if len(phi) == 2:
         x0 = z[0, 1] @ theta
         path = x0 + np.outer([-b[1, 0] - x0, b[0, 1] - x0], tau)
-        s = expit(path) * expit(-path) @ taper  # (8.10)
-        return s.min() * np.outer(z[0, 1], z[0, 1])  # (8.11)
+        omega = expit(path) * expit(-path) @ taper  # (8.10)
+        return omega.min() * np.outer(z[0, 1], z[0, 1])  # (8.11)
     p = softmax(phi @ theta)
     fall = np.log(p * np.exp(b).sum(axis=1))  # the upper bound on -x_i
     v = p * (np.exp(-np.outer(fall, tau)) @ taper)  # (8.9)
@@ -320,21 +323,22 @@ for width in 2, 3, 6:
 # ## An alarm for a bound that is too small
 #
 # One might hope that false assumptions would show themselves by an empty set. They never do: the
-# centre $\theta_t$ is in the ball, so it is always in $C_t$. If $B$ is too small, the estimate sits
-# on the edge of the ball, and the set shrinks confidently round the wrong point.
+# centre $\theta_t$ is in the ball, so it is always in $\mathcal{C}_t$. If $B$ is too small, the
+# estimate sits on the edge of the ball, and the set shrinks confidently round the wrong point.
 #
 # What does show is that a *longer* estimate would have predicted better. So we keep the score
 #
 # $$
 # E_n = \sum_{t=1}^n \left[ \ell_t(\theta_t) - \ell_t(1.25 \theta_t) \right]
-# = \sum_{t=1}^n \left[ \ell_t(\theta^\star) - \ell_t(1.25 \theta_t) \right] - L_n. \tag{8.14}
+# = \sum_{t=1}^n \left[ \ell_t(\theta^\star) - \ell_t(1.25 \theta_t) \right] - \Lambda_n. \tag{8.14}
 # $$
 #
 # Step 1 applies to any predictor that is fixed before the outcome, in the ball or not. Apply it to
 # $1.25 \theta_t$ at level $\delta/100$: the last sum stays below $\log(1/\delta) + \log 100$. And
 # whenever (8.4) holds, so does (8.7), whose left side is not negative; hence
-# $L_n \ge \log(1/\delta) - \beta_{n+1}^2/2$. We subtract the one bound from the other, and add the
-# two chances of failure. Under the two assumptions, with probability at least $1 - 1.01 \delta$,
+# $\Lambda_n \ge \log(1/\delta) - \beta_{n+1}^2/2$. We subtract the one bound from the other, and
+# add the two chances of failure. Under the two assumptions, with probability at least
+# $1 - 1.01 \delta$,
 #
 # $$
 # E_n \le \tfrac12 \beta_{n+1}^2 + \log 100 \quad \text{for all } n. \tag{8.15}
@@ -372,7 +376,8 @@ def draw(rng, features, truth):
 # %% [markdown]
 # `CertifiedOMD` must agree with this after every sample. We put $\theta^\star$ on the edge of the
 # ball, so that the projection is used, and then far outside it, so that the alarm rings. With the
-# true $\theta^\star$ in hand we can also follow $L_n$, as `lead`, and check the key step (8.7).
+# true $\theta^\star$ in hand we can also follow $\Lambda_n$, as `lead`, and check the key step
+# (8.7).
 
 # %%
 warnings.simplefilter("ignore", mnlnb.RefutedWarning)  # we read the attribute `refuted` instead
@@ -699,7 +704,7 @@ show(fig, "08_certificate", caption, audit.reset_index())
 #
 # ### When the check says no
 #
-# So is the check needed? Take a logistic bandit, in which arm $x$ pays 1 with probability
+# So is the check needed? Take a logistic bandit (5.1), in which arm $x$ pays 1 with probability
 # $\sigma(x^\top\theta^\star)$. A pull is an MNL sample with the features $(0, x)$, and an arm's
 # bounds are $\sigma$ of the ends of the interval (8.8) for $z = x$. The proposal, `OnePassBandit`,
 # pulls the arm with the largest $x^\top\theta + \beta \lVert x \rVert_{\mathcal{H}^{-1}}$ for its
@@ -1019,7 +1024,7 @@ assert high < 1.1 and not estimator.refuted
 # radius grows fast, which keeps the interval wide. As $\gamma_t \ge 0$, the radius never recovers.
 #
 # Dimension hurts as well, and here we can give a bound. We have $\beta^2 \ge \lambda B^2 = 4d$, and
-# $s \le 1/4$ in (8.11). For a unit vector $z$, Cauchy–Schwarz gives
+# $\omega \le 1/4$ in (8.11). For a unit vector $z$, Cauchy–Schwarz gives
 # $\lVert z \rVert_{\mathcal{H}^{-1}} \ge 1/\lVert z \rVert_{\mathcal{H}}$. So after the comparisons
 # $z_1, \dots, z_n$, whatever their labels,
 #

@@ -111,9 +111,9 @@ assert logistic < 1 < linear
 # $\hat p_i = n_i / n$. For a fixed $V$, the estimate $\hat p^\top V$ is a mean of $n$ independent
 # values in $[0,H]$, with some variance $v$. By Bernstein's inequality it errs by more than
 # $\epsilon$ with probability at most $2\exp(-n\epsilon^2 / (2v + 2H\epsilon/3))$. Set that equal to
-# $\delta$ and write $L = \log(2/\delta)$, so that $n\epsilon^2 = 2vL + 2HL\epsilon/3$. The positive
-# root is at most $\sqrt{2vL/n} + 2HL/(3n)$. With the observed variance $\hat v$ in place of $v$,
-# and one radius in place of the constants and $\sqrt{L}$,
+# $\delta$ and write $\iota = \log(2/\delta)$, so that $n\epsilon^2 = 2v\iota + 2H\iota \epsilon/3$.
+# The positive root is at most $\sqrt{2v\iota/n} + 2H\iota/(3n)$. With the observed variance
+# $\hat v$ in place of $v$, and one radius in place of the constants and $\sqrt{\iota}$,
 #
 # $$
 # F = \min\Big( \max_i V_i,\ \hat p^\top V + \beta \sqrt{\hat v / n} + \beta^2 H / n \Big).
@@ -143,17 +143,18 @@ assert logistic < 1 < linear
 #
 # ### UCRL-VTR (Ayoub, Jia, Szepesvári, Wang and Yang)
 #
-# In a *linear mixture*, $p_i = \phi_i^\top\theta^\star$. The probabilities add up to one, so their
-# mean is $1/U$. Subtracting that mean gives $p_i = 1/U + \psi_i^\top\theta^\star$, where
-# $\psi_i = \phi_i - \frac1U \sum_j \phi_j$. With $\bar V$ the plain mean of the $V_i$,
+# In a linear mixture (0.6), $p_i = \phi_i^\top\theta^\star$. The probabilities add up to one, so
+# their mean is $1/U$. Subtracting that mean gives $p_i = 1/U + \psi_i^\top\theta^\star$, where
+# $\psi_i = \phi_i - \frac1U \sum_j \phi_j$. With $V_{\mathrm{av}}$ the plain mean of the $V_i$,
 #
 # $$
-# p^\top V = \bar V + x^\top\theta^\star, \qquad x = \sum_i \psi_i V_i. \tag{9.4}
+# p^\top V = V_{\mathrm{av}} + x^\top\theta^\star, \qquad x = \sum_i \psi_i V_i. \tag{9.4}
 # $$
 #
-# Thus $y = V_{\text{the successor that came}} - \bar V$ is a noisy reading of $x^\top\theta^\star$,
-# and we can use ridge regression. This is *value-targeted regression*: it fits only what the plan
-# needs. Over the past visits $t$ to the stage, with weights $w_t = 1$ and a ridge $\lambda = 1$,
+# Thus $y = V_{\text{the successor that came}} - V_{\mathrm{av}}$ is a noisy reading of
+# $x^\top\theta^\star$, and we can use ridge regression. This is *value-targeted regression*: it
+# fits only what the plan needs. Over the past visits $t$ to the stage, with weights $w_t = 1$ and a
+# ridge $\lambda = 1$,
 #
 # $$
 # \Sigma = \lambda I + \sum_t w_t x_t x_t^\top, \qquad
@@ -164,12 +165,12 @@ assert logistic < 1 < linear
 # bounds $x^\top(\theta^\star - \hat\theta)$ by $\beta \lVert x \rVert_{\Sigma^{-1}}$. Hence
 #
 # $$
-# F = \bar V + x^\top\hat\theta + \beta \lVert x \rVert_{\Sigma^{-1}}. \tag{9.6}
+# F = V_{\mathrm{av}} + x^\top\hat\theta + \beta \lVert x \rVert_{\Sigma^{-1}}. \tag{9.6}
 # $$
 #
 # *Differences.* The paper regresses on $\sum_i \phi_i V_i$. We centre, because with the zero
 # feature that MNL problems often have, the raw model would call that successor impossible. The
-# centred model is exact whenever the raw one is, and matches the softmax to first order (exercise
+# centred model is exact whenever the raw one is, and matches the softmax to first order (Exercise
 # 9.1). We add a bonus at each stage, where the paper's general form picks one optimistic model, and
 # we keep a regression for each stage unless told that they agree.
 #
@@ -196,11 +197,12 @@ assert logistic < 1 < linear
 #
 # ### LSVI-UCB (Jin, Yang, Wang and Jordan)
 #
-# In a *linear MDP* each pair has a feature $z$, and $p_i = z^\top\mu(s_i')$ for an unknown function
-# $\mu$ of the successor $s_i'$. Then $p^\top V = z^\top u$ with $u = \sum_{s'} \mu(s') V(s')$, so
-# we regress the *current* values of past successors on past features, and add the bonus of (9.6).
-# Our features describe successors and not pairs, so we give each pair its own unit vector, in which
-# every MDP is linear. The matrix $\Sigma$ is then diagonal, with entries $n + \lambda$, and
+# In a *linear MDP* each pair has a feature $\phi$, and $p_i = \phi^\top\mu^\star(s_i')$ for an
+# unknown function $\mu^\star$ of the successor $s_i'$. Then $p^\top V = \phi^\top u$ with
+# $u = \sum_{s'} \mu^\star(s') V(s')$, so we regress the *current* values of past successors on past
+# features, and add the bonus of (9.6). Our features describe successors and not pairs, so we give
+# each pair its own unit vector, in which every MDP is linear. The matrix $\Sigma$ is then diagonal,
+# with entries $n + \lambda$, and
 #
 # $$
 # F = \frac{\sum_i n_i V_i}{n + \lambda} + \frac{\beta}{\sqrt{n + \lambda}}. \tag{9.8}
@@ -212,24 +214,19 @@ assert logistic < 1 < linear
 #
 # ### UCRL-MNL (Hwang and Oh), and the talk's agent
 #
-# In the MNL model, $p_i(\theta) \propto \exp(\phi_i^\top\theta)$. Move $\theta$ along a vector $u$.
-# By (4.5), $p^\top V$ changes at the rate $\sum_i p_i V_i \bar\phi_i^\top u$, where
-# $\bar\phi_i = \phi_i - \sum_j p_j \phi_j$. At any point of the path that rate is at most
-# $2H \max_i \lvert \phi_i^\top u \rvert$. Let $\hat\theta$ be the maximum-likelihood estimate
-# (MLE), and $G = \lambda I + \sum_t \sum_i \phi_{t,i} \phi_{t,i}^\top$ over the past visits $t$. If
-# $u = \theta^\star - \hat\theta$ has $\lVert u \rVert_G \le \beta$, then by Cauchy–Schwarz the true
-# $p^\top V$ is at most
+# We derived UCRL-MNL in (2.15). With the maximum likelihood estimate (MLE) $\hat\theta$ and the
+# Gram matrix $\mathcal{W}$ of (2.6), it takes
 #
 # $$
-# F = p(\hat\theta)^\top V + 2H\beta \max_i \lVert \phi_i \rVert_{G^{-1}}. \tag{9.9}
+# F = p(\hat\theta)^\top V + 2H\beta \max_i \lVert \phi_i \rVert_{\mathcal{W}^{-1}}. \tag{9.9}
 # $$
 #
 # *Differences.* Ours keeps the fit in the ball of radius $B$, and shifts a set of features that
 # lacks a zero to have one. It stores counts instead of the log, and starts each fit from the last.
 #
 # The talk's UCRL-MNL-LL, our `OnePassUCB`, uses the one-pass estimate $\theta_k$ and the
-# accumulated Hessian $\mathcal{H}$. It keeps the weights $p_i = p_i(\theta_k)$ that (9.9) threw
-# away:
+# accumulated Hessian $\mathcal{H}$. Its bonus (4.3) keeps the weights $p_i = p_i(\theta_k)$ that
+# (9.9) threw away:
 #
 # $$
 # F = p^\top V + H\beta \sum_i p_i \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}
@@ -241,10 +238,10 @@ assert logistic < 1 < linear
 # If $\xi \sim N(0, H^2\beta^2\mathcal{H}^{-1})$, then $\bar\phi_i^\top\xi$ is normal with standard
 # deviation $H\beta \lVert \bar\phi_i \rVert_{\mathcal{H}^{-1}}$, which is just the width in (9.10).
 # Of $M$ independent draws $\xi_1, \dots, \xi_M$, all fall short of that width with probability
-# $\Phi(1)^M$, where $\Phi$ is the normal distribution function. Taking
-# $M = \lceil 1 - \log(HU) / \log\Phi(1) \rceil$ makes this at most $\Phi(1)/(HU)$, so by a union
+# $q^M$, where $q \approx 0.84$ is the chance that a standard normal is below 1. Taking
+# $M = \lceil 1 - \log(HU) / \log q \rceil$ makes this at most $q/(HU)$, so by a union
 # bound the draws reach $HU$ such widths at once, one for each stage and successor, with
-# probability at least $1 - \Phi(1)$. The agent is then optimistic often, though not always:
+# probability at least $1 - q$. The agent is then optimistic often, though not always:
 #
 # $$
 # F = p^\top V + \sum_i p_i \max_{m \le M} \bar\phi_i^\top\xi_m
@@ -396,8 +393,8 @@ if enough_data:
 #
 # ## The talk's table, measured
 #
-# These are the bounds that the talk compares, up to logarithms. Here $\kappa$ is the least
-# curvature of the MNL model, from chapter 01.
+# These are the bounds that the talk compares, up to logarithms. Here $\kappa$ is the constant
+# (1.14).
 #
 # | Model | Agent | Upper bound on regret | Lower bound |
 # |---|---|---|---|
@@ -464,7 +461,7 @@ show(fig, "09_regret_table", caption, per_seed(results, 1))
 # %% [markdown]
 # **RiverSwim does not test exploration.** The greedy agent is all but perfect there. The tuned MNL
 # agents lose to it by a little, which in a short run is less than one unit. Of the learners, only
-# LSVI-UCB pays much, for a reason that exercise 9.4 uncovers.
+# LSVI-UCB pays much, for a reason that Exercise 9.4 uncovers.
 #
 # **On the ladder, features help, but we cannot say which model is best.** `OnePassUCB` beats both
 # tabular agents and the controls. These seeds cannot tell it from UCRL-MNL or ORRL-MNL, nor even
@@ -801,7 +798,7 @@ if enough_data:
 # and `observe(states, actions)` receives the episode. Let us invent one, with no guarantee, by
 # crossing posterior sampling with the MNL model. It draws a parameter from
 # $N(\theta_k, \beta^2\mathcal{H}^{-1})$, and plans as if that were the truth. If
-# $\mathcal{H} = LL^\top$ and $z$ is standard normal, $L^{-\top} z$ has covariance
+# $\mathcal{H} = CC^\top$ and $z$ is standard normal, $C^{-\top} z$ has covariance
 # $\mathcal{H}^{-1}$. To learn, it takes one Newton step on each transition's log-loss.
 
 
@@ -907,7 +904,7 @@ if enough_data:
 # - These are tuned agents. The theorems concern other constants and the worst case, and no ranking
 #   here confirms or refutes one. In particular, tuning absorbs UCRL-MNL's factor $1/\kappa$.
 # - We tuned one number for each agent, on a coarse grid, a few seeds and runs shorter than those
-#   reported. Short runs favour small radii. Other ridges might change the order, as exercise 9.4
+#   reported. Short runs favour small radii. Other ridges might change the order, as Exercise 9.4
 #   shows.
 # - The intervals assume roughly normal means, which is doubtful on the ladder, and we made dozens
 #   of comparisons without a correction. A dash means that we cannot tell, and not that two agents
@@ -926,7 +923,7 @@ if enough_data:
 # theta)` for features of shape `(U, d)`. The check confirms that the error is of second order.
 
 # %% [markdown] tags=["solution"]
-# Since $\log p_i = \phi_i^\top\theta - \log\sum_j \exp(\phi_j^\top\theta)$, the gradient of $p_i$
+# By (1.4), the gradient of $p_i$
 # is $p_i(\phi_i - \sum_j p_j\phi_j)$. At $\theta = 0$ every $p_j$ is $1/U$, and the gradient is
 # $\psi_i/U$. So $w = \theta/U$. One $w$ serves all pairs only if those with a choice of successor
 # have the same $U$.
@@ -946,10 +943,11 @@ assert_allclose(errors[0] / errors[1], 100, rtol=0.05)
 # %% [markdown]
 # ### Exercise 9.2 (derive)
 #
-# Posterior sampling has a Bernstein bonus in disguise. Let $a_i = n_i + \alpha$, $N = \sum_i a_i$
-# and $m_i = a_i/N$. A Dirichlet draw has covariance $(\mathrm{diag}(m) - mm^\top)/(N+1)$. Find the
-# standard deviation of $F$ in (9.3), and compare it with (9.2). Define it as `spread(a, values)`,
-# for arrays of the $a_i$ and the $V_i$. The check compares it with random draws.
+# Posterior sampling has a Bernstein bonus in disguise. Let $\alpha_i = n_i + \alpha$,
+# $N = \sum_i \alpha_i$ and $m_i = \alpha_i/N$. A Dirichlet draw has covariance
+# $(\mathrm{diag}(m) - mm^\top)/(N+1)$. Find the standard deviation of $F$ in (9.3), and compare it
+# with (9.2). Define it as `spread(a, values)`, for arrays of the $\alpha_i$ and the $V_i$. The
+# check compares it with random draws.
 
 # %% [markdown] tags=["solution"]
 # The variance of $\tilde p^\top V$ is $V^\top(\mathrm{diag}(m) - mm^\top)V/(N+1)$. The numerator is
@@ -1024,8 +1022,8 @@ assert totals["yours"] < totals.drop("yours").min() / 2
 # %% [markdown]
 # ### Open problem
 #
-# The MNL agents win when their features are right, and can lose badly to a table when they are not.
-# Is there a one-pass agent that is not told which is the case, has regret free of $S$ when the
-# model holds, and stays within a modest factor of the table's when it does not? Our audit shows one
-# obstacle: a wrong model can go on looking consistent to a test that only compares it with other
-# parameters of the same model.
+# We end where chapter 00 did. The MNL agents win with the right features, and can lose badly to a
+# table without. Is there a one-pass agent that is not told which is the case, has regret free of
+# $S$ when the model holds, and stays within a modest factor of the table's when it does not? Our
+# audit shows one obstacle: a wrong model can go on looking consistent to a test that only compares
+# it with other parameters of the same model.
