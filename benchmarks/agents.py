@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.numpy_baseline import run_numpy
-from benchmarks.timing import best_seconds
+from benchmarks import numpy_agents
+from benchmarks.numpy_agents import run_numpy
+from benchmarks.numpy_estimators import slsqp_maximum
+from benchmarks.timing import best_seconds, side_by_side, sizes
 from mnlnb import (
     MDP,
     UCRLMNL,
@@ -36,7 +38,7 @@ def problems() -> dict[str, tuple[MDP, int]]:
 def _side_by_side(mdp: MDP, episodes: int, radius: float = 0.1) -> dict[str, float]:
     jobs = {
         "mnlnb_us": lambda: run(mdp, OnePassUCB(mdp.known, radius), episodes).regret,
-        "numpy_us": lambda: run_numpy(mdp, radius, episodes),
+        "numpy_us": lambda: run_numpy(mdp, numpy_agents.OnePassUCB(mdp.known, radius), episodes),
     }
     np.testing.assert_allclose(jobs["mnlnb_us"](), jobs["numpy_us"](), atol=1e-8)
     return {name: 1e6 * seconds / episodes for name, seconds in best_seconds(jobs, 7).items()}
@@ -64,11 +66,48 @@ MAKERS = {
 
 
 def each_agent() -> Iterator[dict]:
-    """Per-stage problems. Algorithm 1 runs two episodes, and none where that takes minutes."""
+    """Per-stage problems. Algorithm 1 runs five episodes, and none on the largest problem."""
     for problem in "RiverSwim (4,12)", "RiverSwim (8,24)", "ladder", "S=150 A=4 U=5 d=8 H=10":
         mdp, episodes = problems()[problem]
         for name, make in MAKERS.items():
             if name != "LocalUCB" or mdp.known.states < 100:
-                count = 2 if name == "LocalUCB" else episodes
+                count = 5 if name == "LocalUCB" else episodes
                 best = min(run(mdp, make(mdp.known), count).seconds for _ in range(3))
                 yield {"problem": problem, "agent": name, "microseconds": 1e6 * best / count}
+
+
+class LocalUCBBySLSQP(LocalUCB):
+    def confidence_set(self, stage):
+        region = super().confidence_set(stage)
+        region.maximise = lambda *options: (slsqp_maximum(region, *options), None)
+        return region
+
+
+def _beside_baseline(name: str, mdp: MDP, episodes: int) -> dict:
+    def playing(make):
+        return lambda: run(mdp, make(mdp.known), episodes).regret
+
+    make = MAKERS[name]
+    if name == "CertifiedUCB":
+        baseline, theirs = "OnePassUCB", playing(MAKERS["OnePassUCB"])
+    elif name == "LocalUCB":
+        baseline, theirs = "SLSQP", playing(partial(LocalUCBBySLSQP, **make.keywords))
+    else:
+        twin, settings = (
+            getattr(numpy_agents, type(make(mdp.known)).__name__),
+            partial(make).keywords,
+        )
+        baseline, theirs = "NumPy", lambda: run_numpy(mdp, twin(mdp.known, **settings), episodes)
+    times = side_by_side(playing(make), theirs, episodes, same=baseline != "OnePassUCB")
+    return {"baseline": baseline, **times}
+
+
+def agents_at_scale() -> Iterator[dict]:
+    """Algorithm 1's baseline is too slow for the others' sizes. S is raised to U if need be."""
+    for name in MAKERS:
+        usual = (3, 2, 2, 3, 3, 4) if name == "LocalUCB" else (50, 4, 5, 8, 10, 100)
+        for size, n in sizes(**dict(zip("SAUdHK", usual, strict=True))):
+            if (name, size) == ("LocalUCB", "10 U"):
+                n |= {"A": 1, "H": 2, "K": 1}
+            mdp = random_mdp(max(n["S"], n["U"]), n["A"], n["U"], n["d"], n["H"], seed=7)
+            yield {"name": name, "size": size, **_beside_baseline(name, mdp, n["K"])}

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from math import exp
+from math import tanh
 
 import numpy as np
 from scipy.linalg import blas
@@ -68,10 +68,10 @@ def row_by_row(Z: np.ndarray, y: np.ndarray, ridge: float) -> np.ndarray:
     theta, inverse = np.zeros(Z.shape[1]), np.eye(Z.shape[1], order="F") / ridge
     for z, label in zip(Z, y.tolist(), strict=True):
         u, logit = blas.dsymv(1.0, inverse, z), blas.ddot(z, theta)
-        p, q = 1 / (1 + exp(-logit)), blas.ddot(z, u)
+        p, q = (1 + tanh(logit / 2)) / 2, blas.ddot(z, u)
         move = (label - p) / (1 + p * (1 - p) * q)
         blas.daxpy(u, theta, a=move)
-        p = 1 / (1 + exp(-logit - move * q))
+        p = (1 + tanh((logit + move * q) / 2)) / 2
         blas.dsyr(-p * (1 - p) / (1 + p * (1 - p) * q), u, a=inverse, overwrite_a=1)
     return theta
 

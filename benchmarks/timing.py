@@ -1,10 +1,20 @@
-"""How every benchmark times things."""
+"""How every benchmark measures time and memory."""
 
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+import tracemalloc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+import psutil
+
+Job = Callable[[], object]
+MNLNB = sys.executable, "-m", "mnlnb"
 
 
-def best_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+def best_seconds(jobs: Mapping[str, Job], rounds: int = 5) -> dict[str, float]:
     """Each job's least wall time. Jobs take turns, so a busy spell slows them all alike."""
     best = dict.fromkeys(jobs, float("inf"))
     for _ in range(rounds):
@@ -13,3 +23,45 @@ def best_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int = 5) -> d
             job()
             best[name] = min(best[name], time.perf_counter() - began)
     return best
+
+
+def side_by_side(ours: Job, theirs: Job, units: int, same: bool = True) -> dict[str, float]:
+    """Microseconds a unit and peak MiB allocated. If they do the `same` job, results must agree."""
+    jobs, results, peaks = {"mnlnb": ours, "baseline": theirs}, [], {}
+    seconds = best_seconds(jobs, 3)
+    for name, job in jobs.items():
+        tracemalloc.start()
+        results.append(job())
+        peaks[f"{name}_mib"] = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+    if same:
+        np.testing.assert_allclose(*results, atol=1e-6)
+    times = {f"{name}_us": 1e6 * each / units for name, each in seconds.items()}
+    return times | {"speed_up": seconds["baseline"] / seconds["mnlnb"]} | peaks
+
+
+def memory_while(process: psutil.Popen) -> Iterator[tuple[float, float]]:
+    """The time, and the resident MiB of a process with all its descendants, until it ends."""
+    began = time.time()
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = process, *process.children(recursive=True)
+            yield time.time(), sum(each.memory_info().rss for each in family) / 2**20
+        time.sleep(min(0.1, 0.001 + (time.time() - began) / 100))
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+
+
+def whole_command(command, folder, settings=None) -> tuple[float, float]:
+    """Wall seconds and peak MiB."""
+    began, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL}
+    process = psutil.Popen(command, cwd=folder, env=settings, **quiet)
+    peak = max((mib for _, mib in memory_while(process)), default=0.0)
+    return time.perf_counter() - began, peak
+
+
+def sizes(**usual: int) -> Iterator[tuple[str, dict[str, int]]]:
+    """The usual size, and then ten times it in each direction."""
+    yield "usual", usual
+    for name, value in usual.items():
+        yield f"10 {name}", usual | {name: 10 * value}

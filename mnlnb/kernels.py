@@ -23,16 +23,21 @@ from mnlnb.online import TIE
 _STAMP = zlib.crc32(Path(__file__).read_bytes())
 
 
-def compiled(function: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], inline: bool = False, reorder: bool = False
+) -> Callable[..., Any]:
     """Compile on first use, and cache. A kernel may call those in its own file and in this one.
 
     Numba's cache misses an edit to a callee in another file, so its name holds this file's stamp.
+    `reorder` lets its sums be taken in any order, and so on several terms at once.
     """
     function.__qualname__ += f"_{_STAMP:x}"
-    return cached(njit(function, error_model="numpy", fastmath={"contract"}, forceinline=inline))
+    liberties = {"contract", "reassoc"} if reorder else {"contract"}
+    return cached(njit(function, error_model="numpy", fastmath=liberties, forceinline=inline))
 
 
 inlined = partial(compiled, inline=True)
+summing = partial(inlined, reorder=True)
 
 
 @inlined
@@ -41,7 +46,7 @@ def unsigned(start: int, stop: int) -> range:
     return range(np.uint64(start), np.uint64(stop))
 
 
-@inlined
+@summing
 def dot(x: Array, y: Array) -> float:
     total = 0.0
     for j in range(len(x)):
@@ -156,16 +161,23 @@ def taylor_factor(spread: float) -> float:
     return 2 * (math.expm1(-spread) + spread) / spread / spread
 
 
-@inlined
-def absorb(factor: Array, row: Array) -> None:
-    """Add row row' to the factored matrix by Givens rotations. Overwrites both."""
+@compiled
+def absorb(factor: Array, rows: Array) -> None:
+    """Add rows'rows to the factored matrix by Givens rotations. Overwrites both.
+
+    It takes all rows past one pivot at a time, so that no square root waits for the one before.
+    """
     for i in range(len(factor)):
-        if row[i] != 0:
-            length = math.sqrt(factor[i, i] ** 2 + row[i] ** 2)
-            cos, sin = factor[i, i] / length, row[i] / length
-            for j in unsigned(i, len(row)):
-                upper, lower = factor[i, j], row[j]
-                factor[i, j], row[j] = cos * upper + sin * lower, cos * lower - sin * upper
+        pivot, square = factor[i, i], factor[i, i] ** 2
+        for n in range(len(rows)):
+            if rows[n, i] != 0:
+                square += rows[n, i] ** 2
+                length = math.sqrt(square)
+                cos, sin, pivot = pivot / length, rows[n, i] / length, length
+                for j in unsigned(i + 1, rows.shape[1]):
+                    upper, lower = factor[i, j], rows[n, j]
+                    factor[i, j], rows[n, j] = cos * upper + sin * lower, cos * lower - sin * upper
+        factor[i, i] = pivot
 
 
 @compiled
@@ -182,12 +194,11 @@ def cholesky(gram: Array, rows: Array, root: Array) -> Array:
         lost |= factor[j, j] ** 2 < 1e-11 * gram[j, j]
     if lost:
         copy_into(factor, root)
+        floor = np.zeros((dim, dim))
         for j in range(dim):
-            floor = np.zeros(dim)
-            floor[j] = 1e-10 * np.sqrt(gram[j, j])
-            absorb(factor, floor)
-        for n in range(len(rows)):
-            absorb(factor, rows[n])
+            floor[j, j] = 1e-10 * np.sqrt(gram[j, j])
+        absorb(factor, floor)
+        absorb(factor, rows)
     return factor
 
 
@@ -200,7 +211,7 @@ def solve_lower(factor: Array, x: Array) -> None:
             x[j] -= factor[i, j] * pivot
 
 
-@inlined
+@summing
 def solve_upper(factor: Array, x: Array) -> None:
     """x <- inverse(R) x."""
     for i in range(len(x) - 1, -1, -1):
@@ -274,6 +285,36 @@ def copy_into(target: Array, source: Array) -> None:
 
 
 @compiled
+def _project_by_iteration(factor: Array, x: Array, bound: float) -> bool:
+    """From just outside the ball, z <- x - nu inverse(R'R) z settles at O(d^2) a round.
+
+    Each round's nu puts z on the sphere. If it does not settle fast, x is left as it was.
+    """
+    z, pull, last = x.copy(), np.empty(len(x)), np.inf
+    excess = (math.sqrt(dot(x, x)) - bound) * (math.sqrt(dot(x, x)) + bound)
+    for _ in range(40):
+        for j in range(len(x)):
+            pull[j] = z[j]
+        solve_lower(factor, pull)
+        solve_upper(factor, pull)
+        along, change = dot(pull, x), 0.0
+        room = 1 - dot(pull, pull) / along * excess / along
+        if not (along > 0 and room > 0.5):
+            break
+        for j in range(len(x)):
+            moved = x[j] - excess / (1 + math.sqrt(room)) * (pull[j] / along)
+            change, z[j] = change + (moved - z[j]) ** 2, moved
+        if change <= (1e-15 * bound) ** 2:
+            for j in range(len(x)):
+                x[j] = z[j]
+            return True
+        if not change < last / 4:
+            break
+        last = change
+    return False
+
+
+@compiled
 def project(factor: Array, x: Array, bound: float) -> None:
     """Move x, from outside the ball, to the ball's nearest point in the factored matrix's norm.
 
@@ -281,7 +322,9 @@ def project(factor: Array, x: Array, bound: float) -> None:
     on 1/|z| climbs to that nu from below, so each round only adds to the diagonal.
     """
     dim = len(x)
-    system, row, slope = np.empty((dim, dim + 1)), np.empty(dim + 1), np.empty(dim)
+    if dim >= 12 and _project_by_iteration(factor, x, bound):
+        return
+    system, rows, slope = np.empty((dim, dim + 1)), np.empty((dim, dim + 1)), np.empty(dim)
     copy_into(system, factor)
     for i in range(dim):
         system[i, dim] = dot(factor[i], x)
@@ -295,11 +338,12 @@ def project(factor: Array, x: Array, bound: float) -> None:
             return
         solve_lower(system, slope)
         root = math.sqrt((norm / bound - 1) / dot(slope, slope))
+        rows.fill(0.0)
         for i in range(dim):
-            for j in range(dim + 1):
-                row[j] = root if j == i else 0.0
-            absorb(system, row)
-            x[i] = system[i, dim]  # row i is final: the later rotations start below it
+            rows[i, i] = root
+        absorb(system, rows)
+        for i in range(dim):
+            x[i] = system[i, dim]
         solve_upper(system, x)
     raise RuntimeError("the projection on the ball did not converge")
 
@@ -342,8 +386,7 @@ def omd_steps(
         p = predict(theta, features[this], offsets[this])[0]
         curvature_rows(phi, p, step, rows, mean)
         copy_into(temporary, factor)
-        for i in range(width - 1):
-            absorb(temporary, rows[i])
+        absorb(temporary, rows)
         move.fill(0.0)
         for y in range(width):
             if labels[outcomes[t], y] > 0:
@@ -356,8 +399,7 @@ def omd_steps(
             project(temporary, theta, bound)
         p = predict(theta, features[this], offsets[this])[0]  # the look-ahead, at the new theta
         curvature_rows(phi, p, 1.0, rows, mean)
-        for i in range(width - 1):
-            absorb(factor, rows[i])
+        absorb(factor, rows)
 
 
 @inlined

@@ -4,8 +4,6 @@
 `mask` marks the real outcomes of sets that have fewer than U.
 """
 
-import copy
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -59,22 +57,26 @@ class Likelihood:
         """The same from how often each outcome of each set was seen: counts (n, U)."""
         seen = checks.floats("counts", counts, ("n", "U"))
         phi = checks.floats("features", features, (*seen.shape, "d"))
-        data = cls(phi[:0], [])
-        data.features, data.offsets = reachable_sets(phi, mask)
+        data = cls.trusting(*reachable_sets(phi, mask), seen.copy())
         bad = (seen < 0) | (~data.mask & (seen > 0))
         checks.refuse_where("counts", seen, bad, "must be non-negative, and 0 where masked")
-        data.counts = seen.copy()
+        return data
+
+    @classmethod
+    def trusting(cls, features: Array, offsets: Array, counts: Array) -> "Likelihood":
+        """From arrays that have been checked already."""
+        data = cls.__new__(cls)
+        data.features, data.offsets, data.counts = features, offsets, counts
+        data.dim = features.shape[2]
         return data
 
     def with_counts(self, counts: Array, keep: NDArray[np.bool_]) -> "Likelihood":
         """The sets that `keep` marks, with other counts."""
-        other = copy.copy(self)
-        other.features, other.offsets = self.features[keep], self.offsets[keep]
-        other.counts = counts[keep]
-        return other
+        return self.trusting(self.features[keep], self.offsets[keep], counts[keep])
 
     @property
     def mask(self) -> NDArray[np.bool_]:
+        """(n, U): which outcomes are real."""
         return self.offsets == 0
 
     def derivatives(self, theta: ArrayLike) -> tuple[float, Array, Array]:
@@ -84,6 +86,7 @@ class Likelihood:
         return loss, gradient, rows.T @ rows
 
     def loss(self, theta: ArrayLike) -> float:
+        """The total log-loss at theta."""
         return self._evaluate(theta)[0]
 
     def _evaluate(self, theta: ArrayLike) -> tuple[float, Array, Array]:
@@ -91,9 +94,13 @@ class Likelihood:
         return kernels.log_loss(point, self.features, self.offsets, self.counts)
 
 
-def one_sample(features: ArrayLike, outcome: int) -> Likelihood:
-    phi = checks.floats("features", features, ("U", "d"))
-    return Likelihood(phi[None], checks.indices("outcome", outcome, (), len(phi))[None])
+def one_sample(features: ArrayLike, outcome: int, dim: int | str = "d") -> Likelihood:
+    phi = checks.floats("features", features, ("U", dim))
+    if not (type(outcome) in (int, np.int64) and 0 <= outcome < len(phi) and phi.size):
+        return Likelihood(phi[None], checks.indices("outcome", outcome, (), len(phi))[None])
+    offsets, counts = np.zeros((1, len(phi))), np.zeros((1, len(phi)))  # the same, but sooner
+    counts[0, outcome] = 1
+    return Likelihood.trusting(phi[None], offsets, counts)
 
 
 def probabilities(theta: ArrayLike, features: ArrayLike, mask: ArrayLike | None = None) -> Array:

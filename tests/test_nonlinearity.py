@@ -30,3 +30,17 @@ def test_padding_and_lone_outcomes_do_not_count():
     assert_allclose(kappa(phi, 2, mask), expit(2) * expit(-2))
     assert_allclose(kappa_floor(phi, 2, mask), 1 / (2 + 2 * np.exp(2)))
     assert kappa([[3.0]], 2) == 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_floor_is_its_defining_sum(seed):
+    rng = np.random.default_rng(seed)
+    phi, bound = rng.normal(size=(8, 6, 3)), rng.uniform(0.1, 5)
+    mask = np.arange(6) < rng.integers(1, 7, size=(8, 1))
+    sums = [
+        np.exp(bound * np.linalg.norm(x[:, None] + x - x[i] - x[j], axis=-1)).sum()
+        for x in (each[real] for each, real in zip(phi, mask, strict=True))
+        for i in range(len(x))
+        for j in range(i)
+    ]
+    assert_allclose(kappa_floor(phi, bound, mask), 1 / max(sums))

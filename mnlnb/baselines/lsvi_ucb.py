@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.newton import factor_of
+from mnlnb.mdp.induction import shares
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import CountingAgent
-from mnlnb.mdp.planning import backward_induction, plan_with_bonus
+from mnlnb.mdp.planning import backward_induction, trusted_plan
 from mnlnb.online import Schedule
 
 
@@ -33,13 +34,15 @@ class LSVIUCB(CountingAgent):
             self._rows = phi.reshape(-1, dim).copy()
 
     def plan(self, rng: np.random.Generator) -> Indices:
-        known, radius, visits = self.known, self.radius, np.einsum("gsau->gsa", self.counts)
+        known, radius = self.known, self.radius
         if (rows := self._rows) is None:  # the Gram matrix is diagonal
-            weight = 1 / (visits + self.ridge)
-            p, bonus = self.counts * weight[..., None], radius * np.sqrt(weight)
-            policy, self.values = plan_with_bonus(known, p, bonus, rng)
+            p, weight = shares(self.counts, self.ridge)
+            policy, self.values = trusted_plan(known, p, radius * np.sqrt(weight), rng)
             return policy
-        root = np.sqrt(self.ridge) * np.eye(rows.shape[1])
+        visits, root = (
+            np.einsum("gsau->gsa", self.counts),
+            np.sqrt(self.ridge) * np.eye(rows.shape[1]),
+        )
         factors = [factor_of(rows * np.sqrt(seen).reshape(-1, 1), root) for seen in visits]
         white = np.linalg.inv(np.array(factors)).mT @ rows.T
         bonus = radius * np.linalg.norm(white, axis=1)

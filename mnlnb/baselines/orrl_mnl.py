@@ -9,7 +9,7 @@ from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.one_pass_ucb import OnePassUCB
-from mnlnb.mdp.planning import plan_with_bonus
+from mnlnb.mdp.planning import trusted_plan
 from mnlnb.online import Schedule
 
 
@@ -35,9 +35,7 @@ class ORRLMNL(OnePassUCB):
         )
         flat = tables.reshape(3, known.parameters, -1, known.outcomes)
         bonus = known.horizon * _random_bonus(flat, model.tiles, model.factors, noise, radius)
-        policy, self.values = plan_with_bonus(
-            known, tables[0], bonus.reshape(tables.shape[1:4]), rng
-        )
+        policy, self.values = trusted_plan(known, tables[0], bonus.reshape(tables.shape[1:4]), rng)
         return policy
 
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from mnlnb import checks
 from mnlnb.checks import Indices
+from mnlnb.mdp.induction import shares
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import CountingAgent
-from mnlnb.mdp.planning import plan_with_bonus
+from mnlnb.mdp.planning import trusted_plan
 
 
 class PosteriorSampling(CountingAgent):
@@ -17,10 +18,10 @@ class PosteriorSampling(CountingAgent):
         if checks.positive("prior", prior) < 0.02:
             raise ValueError(f"prior must be at least 0.02, or its draws underflow; not {prior}")
         self._prior, self._no_bonus = prior * known.mask, np.zeros(self.counts.shape[:3])
-        self._ones = np.ones(known.outcomes)
+        self._least = 1e-300 * self._prior
 
     def plan(self, rng: np.random.Generator) -> Indices:
-        draws = rng.standard_gamma(self.counts + self._prior) + 1e-300 * self._prior
-        totals = (draws.reshape(-1, len(self._ones)) @ self._ones).reshape(*draws.shape[:3], 1)
-        policy, self.values = plan_with_bonus(self.known, draws / totals, self._no_bonus, rng)
+        draws = rng.standard_gamma(self.counts + self._prior)
+        draws += self._least
+        policy, self.values = trusted_plan(self.known, shares(draws, 0.0)[0], self._no_bonus, rng)
         return policy

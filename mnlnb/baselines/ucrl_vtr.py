@@ -183,7 +183,7 @@ def _regress(
                 horizon**2, radii[1] * norms[1]
             )
             scale = 1 / math.sqrt(max(horizon**2 / dim, means[1] - means[0] ** 2 + slack))
-            kernels.absorb(both[1], rows[1])
+            kernels.absorb(both[1], rows[1:])
         for j in range(dim + 1):
             rows[0, j] *= scale
-        kernels.absorb(both[0], rows[0])
+        kernels.absorb(both[0], rows[:1])

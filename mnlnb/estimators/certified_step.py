@@ -43,20 +43,25 @@ def safe_weights(
     Safe means that |theta* - theta|^2_M / 2 is at most the loss's Taylor remainder.
     """
     width, dim = features.shape
-    weights, gap, rises = np.zeros(width), np.empty(dim), np.full((width, width), -np.inf)
-    real = 0
+    weights, rises = np.zeros(width), np.full((width, width), -np.inf)
+    white, first, real = np.zeros((width, dim)), offsets.argmax(), 0
     for i in range(width):
         real += offsets[i] == 0
+        if offsets[i] == 0 and i != first:
+            for k in range(dim):
+                white[i, k] = features[i, k] - features[first, k]
+            kernels.solve_lower(factor, white[i])
     for i in range(width):
         for j in range(i + 1 if offsets[i] == 0 else 0):
             if offsets[j] < 0 or i == j:
                 rises[i, j] = offsets[j]
                 continue
+            logit = length = reach = 0.0
             for k in range(dim):
-                gap[k] = features[j, k] - features[i, k]
-            logit, most = dot(gap, theta), bound * math.sqrt(dot(gap, gap))
-            kernels.solve_lower(factor, gap)
-            reach = radius * math.sqrt(dot(gap, gap))
+                gap = features[j, k] - features[i, k]
+                logit, length = logit + gap * theta[k], length + gap**2
+                reach += (white[j, k] - white[i, k]) ** 2
+            most, reach = bound * math.sqrt(length), radius * math.sqrt(reach)
             low, high = max(logit - reach, -most), min(logit + reach, most)
             rises[i, j], rises[j, i] = high, -low  # the most that logit j can exceed logit i
             if real == 2:
@@ -130,8 +135,7 @@ def certified_steps(
         doubts[g] += _stretched_gain(theta, phi, p, outcomes[t])
         weights = safe_weights(theta, factor, radii[g], bound, phi, padding, p)
         kernels.curvature_rows(phi, weights, 1.0, rows, free)
-        for i in range(width - 1):
-            kernels.absorb(factor, rows[i])
+        kernels.absorb(factor, rows)
         free.fill(0.0)
         kernels.add_gradient(phi, p, outcomes[t], 1.0, free)
         kernels.solve_lower(factor, free)

@@ -60,11 +60,8 @@ class OnePass(MirrorDescent, ABC):
 
     def update(self, features: ArrayLike, outcome: int) -> None:
         """Learn from one sample: features (U, d), and the row that happened."""
-        phi = checks.floats("features", features, ("U", self.dim))
-        seen = checks.indices("outcome", outcome, (), len(phi))
-        label = np.zeros((1, len(phi)))
-        label[0, seen] = 1
-        self._learn(phi[None], np.zeros(label.shape), label)
+        data = one_sample(features, outcome, self.dim)
+        self._learn(data.features, data.offsets, data.counts)
 
     def update_many(
         self, features: ArrayLike, outcomes: ArrayLike, mask: ArrayLike | None = None
@@ -104,8 +101,8 @@ class ImplicitOMD(MirrorDescent):
 
     def update(self, features: ArrayLike, outcome: int) -> None:
         """Learn from one sample: features (U, d), and the row that happened."""
-        data = one_sample(checks.floats("features", features, ("U", self.dim)), outcome)
+        data = one_sample(features, outcome, self.dim)
         root, now = self._factor / self.step**0.5, self._theta
         self._theta = minimise(data, root.T @ root, now, centre=now, bound=self.bound, root=root)
-        for row in kernels.log_loss(self._theta, data.features, data.offsets, data.counts)[2]:
-            kernels.absorb(self._factor, row)
+        _, _, rows = kernels.log_loss(self._theta, data.features, data.offsets, data.counts)
+        kernels.absorb(self._factor, rows)

@@ -15,7 +15,7 @@ from mnlnb.estimators.newton import refit
 from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import CountingAgent, samples_before, theory_for
-from mnlnb.mdp.planning import backward_induction, plan_with_bonus
+from mnlnb.mdp.planning import backward_induction, trusted_plan
 from mnlnb.model import Likelihood
 from mnlnb.nonlinearity import kappa_floor
 from mnlnb.online import Schedule, at
@@ -69,7 +69,7 @@ class UCRLMNL(MLEAgent):
         p, _, norms = self._model.tables()
         longest = reduce(np.maximum, np.moveaxis(norms, -1, 0))  # max is slow on a short last axis
         bonus = 2 * known.horizon * self.radius * longest
-        policy, self.values = plan_with_bonus(known, p, bonus, rng)
+        policy, self.values = trusted_plan(known, p, bonus, rng)
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
@@ -84,9 +84,8 @@ def _add_visits(factors: Array, sets: Array, offsets: Array, pairs: Indices, mov
     """Add to each stage's Gram matrix every feature of the set that it visited."""
     for h in range(len(pairs)):
         if kernels.has_choice(offsets[pairs[h]]):
-            rows, moved[h % len(factors)] = sets[pairs[h]].copy(), True
-            for i in range(len(rows)):
-                kernels.absorb(factors[h % len(factors)], rows[i])
+            kernels.absorb(factors[h % len(factors)], sets[pairs[h]].copy())
+            moved[h % len(factors)] = True
 
 
 class LocalUCB(MLEAgent):

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.mdp.forecasts import Forecaster
-from mnlnb.mdp.induction import optimistic_induction
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import OptimisticAgent, samples_before, theory_for
+from mnlnb.mdp.planning import trusted_plan
 from mnlnb.online import Schedule
 
 Bonus = Callable[[Array, Array, Array, float, int], ArrayLike]
@@ -95,10 +95,7 @@ class OnePassUCB(OptimisticAgent):
         else:
             theirs = self.bonus(*self.forecast(), radius, known.horizon)
             bonus = checks.floats("bonus", theirs, tables.shape[1:4])
-        draws = rng.random((known.horizon, known.states))
-        policy, self.values = optimistic_induction(
-            tables[0], bonus, known.successors, known.rewards, draws
-        )
+        policy, self.values = trusted_plan(known, tables[0], bonus, rng)
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:

@@ -37,5 +37,12 @@ def plan_with_bonus(
     """
     shape = (known.parameters, *known.successors.shape)
     chances, extra = checks.floats("p", p, shape), checks.floats("bonus", bonus, shape[:3])
+    return trusted_plan(known, chances, extra, rng)
+
+
+def trusted_plan(
+    known: Known, p: Array, bonus: Array, rng: np.random.Generator
+) -> tuple[Indices, Array]:
+    """`plan_with_bonus` for the library's own arrays, which need no check."""
     draws = rng.random(known.rewards.shape[:2])
-    return induction.optimistic_induction(chances, extra, known.successors, known.rewards, draws)
+    return induction.optimistic_induction(p, bonus, known.successors, known.rewards, draws)

@@ -149,7 +149,7 @@ class Track:
                 weight = math.prod(_sigmoid(rows[i] @ self.theta))
                 if weight * scores[i] > MOST_CANCELLED:
                     factor = future.factor()
-                    kernels.absorb(factor, math.sqrt(weight) * x[i])
+                    kernels.absorb(factor, math.sqrt(weight) * x[i : i + 1])
                     future.inverse = np.eye(len(factor), order="F")
                     x = Track(self.theta, future.inverse, factor)._into_basis(x)
                     scores = np.where(scores > -np.inf, np.vecdot(x, x), scores)

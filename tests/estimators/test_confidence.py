@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
+from benchmarks.numpy_estimators import slsqp_maximum
 from mnlnb import KappaSet, Likelihood, LikelihoodRatioSet, LocalSet, probabilities
 
 TRUTH, BOUND = np.array([1.2, -1.6]), 2.0  # on the edge of the ball
@@ -63,3 +64,14 @@ def test_the_local_maximum_is_feasible_and_reaches_the_grids(seed):
 
 def test_the_kappa_sets_centre_stays_in_the_ball_where_kappa_bounds_the_curvature():
     assert_allclose(KappaSet(Likelihood.from_counts([[[0], [1]]], [[0, 999]]), 2).centre, [2])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_local_search_finds_what_scipy_s_slsqp_finds(seed):
+    rng = np.random.default_rng(seed)
+    phi = rng.normal(size=(6, rng.integers(2, 5), rng.integers(1, 7))) / 2
+    counts = rng.multinomial(rng.choice([1, 10, 1000]), probabilities(phi[0, 0], phi[1:]))
+    settings = {"ridge": rng.choice([0.1, 5]), "radius": rng.choice([0.5, 2, 8])}
+    region = LocalSet(Likelihood.from_counts(phi[1:], counts), rng.choice([2, 6]), **settings)
+    values = rng.random(phi.shape[1])
+    assert_allclose(region.maximise(phi[0], values)[0], slsqp_maximum(region, phi[0], values))

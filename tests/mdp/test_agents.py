@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks.numpy_baseline import run_numpy
+from benchmarks import numpy_agents
 from mnlnb import (
     MDP,
     UCRLMNL,
@@ -33,7 +33,8 @@ def small_ladder(shared=True):
 def test_algorithm_2_matches_plain_numpy_episode_by_episode(make, shared):
     mdp = make(shared=shared)
     regret = run(mdp, OnePassUCB(mdp.known, 0.1), 60, seed=3).regret
-    assert_allclose(regret, run_numpy(mdp, 0.1, 60, seed=3), atol=1e-9)
+    twin = numpy_agents.OnePassUCB(mdp.known, 0.1)
+    assert_allclose(regret, numpy_agents.run_numpy(mdp, twin, 60, seed=3), atol=1e-9)
     assert regret.min() >= 0
 
 
