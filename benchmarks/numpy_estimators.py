@@ -90,7 +90,7 @@ def slsqp_maximum(region: LocalSet, features, values) -> float:
 
     def log_odds(theta, prize):
         p = softmax((features @ theta)[None])[0]
-        gain, miss = p * (prize - prize.min()), p * (prize.max() - prize)
+        gain, miss = p * (prize - prize.min()) + 1e-300, p * (prize.max() - prize) + 1e-300
         return np.log(miss.sum() / gain.sum()), (miss / miss.sum() - gain / gain.sum()) @ features
 
     def peak(start, prize):

@@ -104,7 +104,8 @@ def hashed_features(response):
     content = np.zeros(512)
     for gram in [*words, *map(" ".join, pairwise(words))]:
         content[abs(murmurhash3_32(gram)) % 512] = 1
-    return np.append(content / norm(content), surface_features(response, words))  # (7.1)
+    surface = surface_features(response, distinct=len(set(words)) / len(words))
+    return np.append(content / norm(content), surface)  # (7.1)
 
 
 example = Preference("What is the capital of Peru?", "It is Lima.", "It is Cusco.", label=1)

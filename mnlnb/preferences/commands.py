@@ -81,7 +81,7 @@ def fit(records: Preferences, path: Path, resume: bool, settings: dict[str, Any]
     with _printing(f"; {path} is saved all the same"):
         if update.loss_before is not None:
             print(f"log-loss on the new pairs before learning from them: {update.loss_before:.4f}")
-        print(f"learned from {update.learned} new pairs, {model.reward.n_seen_} in all: {path}")
+        print(f"learned from {update.learned} new pairs, {model.pairs_seen} in all: {path}")
         if update.identical:
             print(f"the encoder saw the same words on both sides of {update.identical} of them")
 

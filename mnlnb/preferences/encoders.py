@@ -1,23 +1,20 @@
 """From a prompt and a response to features. The scales are fixed, so nothing is fitted."""
 
 import re
-import string
 from collections.abc import Sequence
-from itertools import pairwise
 from math import log1p
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from mnlnb.checks import Array
+from mnlnb.preferences.hashing import hash_words
 from mnlnb.preferences.language_model import LanguageModel
 
 HASHED, BUCKETS, SURFACE = "hashed", 512, 8
 # The content's weights, 1 and 8, had the least cross-validated loss among the powers of 2 on
 # Argilla's binarisation of UltraFeedback, whose prompts chapter 07 does not use.
-_PUNCTUATION = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 _LIST_ITEM = re.compile(r"\n[ \t]*(?:[-*•]|\d+[.)])[ \t]")
 _APOLOGIES = "sorry", "apolog", "as an ai", "i cannot", "i can't"
 
@@ -27,15 +24,7 @@ def tidy(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
 
 
-def _words(text: str) -> list[bytes]:
-    return text.lower().encode(errors="replace").translate(_PUNCTUATION).split()
-
-
-def _grams(words: list[bytes]) -> list[bytes]:
-    return [*words, *map(b" ".join, pairwise(words))]
-
-
-def surface_features(text: str, words: list[bytes]) -> tuple[float, ...]:
+def surface_features(text: str, distinct: float) -> tuple[float, ...]:
     """Log length and its square, lines, list items, code, apology, full stop, distinct words."""
     length, lower = log1p(len(text)) - 6, text.lower()
     return (
@@ -46,7 +35,7 @@ def surface_features(text: str, words: list[bytes]) -> tuple[float, ...]:
         "```" in text,
         any(phrase in lower for phrase in _APOLOGIES),
         text.endswith((".", "!", "?")),
-        4 * len(set(words)) / max(len(words), 1),
+        4 * distinct,
     )
 
 
@@ -73,20 +62,15 @@ class Encoder:
                 f"{', '.join(options)} can be given only with a language model encoder"
             )
         self.checksum = self._model.checksum if self._model else ""
-        self._hasher = HashingVectorizer(
-            analyzer=_grams, n_features=BUCKETS, binary=True, alternate_sign=False, norm=None
-        )
 
     def __call__(self, prompts: Sequence[str], responses: Sequence[str]) -> Array:
         """Features (n, d) of n responses, each to its own prompt."""
         texts = [tidy(response) for response in responses]
-        words = [_words(text) for text in texts]
-        if self._model is None:
-            content, weight = self._hasher.transform(words).toarray(), 1.0
-        else:
+        (content, distinct), weight = hash_words([text.lower() for text in texts], BUCKETS), 1.0
+        if self._model is not None:
             content, weight = self._model([tidy(prompt) for prompt in prompts], texts), 8.0
         content *= weight / np.maximum(np.linalg.norm(content, axis=1, keepdims=True), 1e-30)
-        return np.hstack([content, list(map(surface_features, texts, words))])
+        return np.hstack([content, list(map(surface_features, texts, distinct))])
 
     def differences(self, pairs: Sequence[Any]) -> Array:
         """Z (n, d): the features of each pair's first response less those of its second."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -19,7 +19,10 @@ from mnlnb.preferences.history import History, fingerprint, texts_only
 from mnlnb.preferences.layouts import WANTED, found_columns
 from mnlnb.preferences.metrics import Metrics
 from mnlnb.preferences.reader import Preference
-from mnlnb.rlhf.reward_model import RewardModel, log_losses
+from mnlnb.rlhf.one_pass_reward import OnePassReward, log_losses
+
+if TYPE_CHECKING:
+    from mnlnb.rlhf.reward_model import RewardModel
 
 FEATURES_FORMAT = 1  # of the encoders' features and the fingerprints, which stored models rely on
 T = TypeVar("T")
@@ -42,13 +45,32 @@ class PreferenceModel:
     """
 
     def __init__(self, encoder: str = HASHED, ridge: float | str = "auto", **options: int) -> None:
-        self.encoder, self.reward = Encoder(encoder, **options), RewardModel(ridge)
+        self.encoder, self._reward = Encoder(encoder, **options), OnePassReward(ridge)
         self._seen = np.empty(0, np.uint64)
+
+    @property
+    def reward(self) -> "RewardModel":
+        """The model of the encoder's features."""
+        from mnlnb.rlhf.reward_model import RewardModel
+
+        if not isinstance(self._reward, RewardModel):
+            state, self._reward = vars(self._reward), RewardModel()
+            self._reward.__dict__ = state
+        return self._reward
+
+    @reward.setter
+    def reward(self, model: "RewardModel") -> None:
+        self._reward = model
+
+    @property
+    def pairs_seen(self) -> int:
+        """How many labelled pairs it has learned from."""
+        return len(self._seen)
 
     def update(self, records: Iterable[Preference]) -> Update:
         """One pass over the labelled records that are new to it. An error changes nothing."""
         report, history = Update(), History(self._seen)
-        reward, loss = copy.deepcopy(self.reward), 0.0
+        reward, loss = copy.deepcopy(self._reward), 0.0
 
         def new_records() -> Iterator[Preference]:
             for pair in _labelled(records, report.skipped):
@@ -60,14 +82,14 @@ class PreferenceModel:
         for pairs in _batches(new_records()):
             Z, y = self.encoder.differences(pairs), np.array([pair.label for pair in pairs])
             if len(self._seen):
-                loss += log_losses(self.reward.decision_function(Z), y).sum()
+                loss += log_losses(self._reward.decision_function(Z), y).sum()
             reward.partial_fit(Z, y)
             report.learned += len(pairs)
             report.identical += int((~Z[:, :-SURFACE].any(axis=1)).sum())
         if len(self._seen) and report.learned:
             report.loss_before = float(loss / report.learned)
         report.skipped += getattr(records, "skipped", Counter())
-        self.reward, self._seen = reward, history.merged()
+        self._reward, self._seen = reward, history.merged()
         return report
 
     def score(self, prompt: str | Sequence[str], responses: Sequence[str]) -> Array:
@@ -81,7 +103,7 @@ class PreferenceModel:
             raise ValueError("prompts and responses must all be text")
         batches = _batches(zip(prompts, responses, strict=True), "text")
         parts = [
-            self.reward.decision_function(self.encoder(*zip(*batch, strict=True)))
+            self._reward.decision_function(self.encoder(*zip(*batch, strict=True)))
             for batch in batches
         ]
         return np.concatenate([[], *parts])
@@ -93,7 +115,7 @@ class PreferenceModel:
         """
         metrics, history, learned, skipped = Metrics(), History(self._seen), 0, Counter[str]()
         for pairs in _batches(_labelled(records, skipped)):
-            metrics.add(pairs, self.reward.decision_function(self.encoder.differences(pairs)))
+            metrics.add(pairs, self._reward.decision_function(self.encoder.differences(pairs)))
             learned += sum(map(history.has_texts, pairs))
         skipped += getattr(records, "skipped", Counter())
         if not metrics:
@@ -105,7 +127,7 @@ class PreferenceModel:
     ) -> list[Preference]:
         """Up to n unlabelled pairs, the most worth labelling first. `skipped` counts the unfit."""
         checks.integer("n", n)
-        history, dim = History(self._seen), len(self.reward.coef_)
+        history, dim = History(self._seen), len(self._reward.coef_)
         pool: dict[int, Preference] = {}
         skipped = Counter() if skipped is None else skipped
         for pair in records:
@@ -121,7 +143,7 @@ class PreferenceModel:
         for batch in _batches(pairs):
             Z[done : done + len(batch)] = self.encoder.differences(batch)
             done += len(batch)
-        return [pairs[i] for i in self.reward.select(Z, min(n, len(pairs)))]
+        return [pairs[i] for i in self._reward.select(Z, min(n, len(pairs)))]
 
     def save(self, path: storage.PathLike) -> None:
         """`RewardModel`'s file, with the encoder's settings and the fingerprints added."""
@@ -131,12 +153,13 @@ class PreferenceModel:
             "checksum": self.encoder.checksum,
         }
         extra = {"encoder": json.dumps(about), "seen": self._seen}
-        storage.write_arrays(path, self.reward.to_arrays() | extra)
+        storage.write_arrays(path, self._reward.to_arrays() | extra)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
+        """Read what `save` or `mnlnb fit` wrote."""
         with storage.reading(path) as arrays:
-            reward = RewardModel.from_arrays(arrays)
+            reward = OnePassReward.from_arrays(arrays)
             name, options, checksum = _about_encoder(str(arrays["encoder"]))
             model = cls(name, **options)
             if model.encoder.checksum != checksum:
@@ -145,7 +168,7 @@ class PreferenceModel:
                 checks.shaped("thetas", reward.coef_, (BUCKETS + SURFACE,), "f", "floats")
             seen = checks.shaped("seen", arrays["seen"], (reward.n_seen_,), "u", "fingerprints")
             checks.refuse_where("seen", seen, seen[:-1] > seen[1:], "the next is less")
-        model.reward, model._seen = reward, seen.astype(np.uint64)
+        model._reward, model._seen = reward, seen.astype(np.uint64)
         return model
 
 
