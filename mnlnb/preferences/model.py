@@ -147,13 +147,19 @@ class PreferenceModel:
 
     def save(self, path: storage.PathLike) -> None:
         """`RewardModel`'s file, with the encoder's settings and the fingerprints added."""
+        arrays = self._reward.to_arrays()
+        if self._reward.n_seen_ != self.pairs_seen:
+            raise ValueError(
+                f"reward has learned from {self._reward.n_seen_} rows, but `update` gave it "
+                f"{self.pairs_seen}, so the file could not be loaded; use `reward.save` instead"
+            )
         about = {
             "format": FEATURES_FORMAT,
             "settings": self.encoder.settings,
             "checksum": self.encoder.checksum,
         }
         extra = {"encoder": json.dumps(about), "seen": self._seen}
-        storage.write_arrays(path, self._reward.to_arrays() | extra)
+        storage.write_arrays(path, arrays | extra)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:

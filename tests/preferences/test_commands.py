@@ -172,3 +172,11 @@ def test_a_stored_model_scores_and_remembers_as_it_did():
 def test_bad_input_is_named(call):
     with pytest.raises(ValueError, match="second must be text|label must|layers can|list of texts"):
         call()
+
+
+def test_a_reward_taught_directly_cannot_replace_a_good_file_with_one_that_would_not_load():
+    model, before = PreferenceModel.load("m.npz"), Path("m.npz").read_bytes()
+    model.reward.partial_fit(model.encoder.differences(TEST[:3]), [1, 0, 1])
+    with pytest.raises(ValueError, match="use `reward.save`"):
+        model.save("m.npz")
+    assert Path("m.npz").read_bytes() == before
