@@ -89,17 +89,11 @@ def fit(records: Preferences, path: Path, resume: bool, settings: dict[str, Any]
 def evaluate(records: Preferences, path: Path, as_json: bool) -> None:
     result = PreferenceModel.load(path).evaluate(records)
     _report(result["skipped"])
-    if result["learned_from"]:
-        remark = (
-            f"the model learned from {result['learned_from']} of these pairs, which flatters it"
-        )
-        print(remark, file=sys.stderr)
+    if seen := result["learned_from"]:
+        print(f"the model learned from {seen} of these pairs, which flatters it", file=sys.stderr)
     lines = [f"{result['pairs']} pairs; +- is one standard error"]
-    for key, title in (
-        ("accuracy", "accuracy"),
-        ("longer_wins", "the longer wins"),
-        ("log_loss", "log-loss"),
-    ):
+    titles = {"accuracy": "accuracy", "longer_wins": "the longer wins", "log_loss": "log-loss"}
+    for key, title in titles.items():
         error = result[f"{key}_se"]
         lines += [f"{title:16}{result[key]:.4f}" + ("" if error is None else f" +- {error:.4f}")]
     with _printing():
@@ -118,9 +112,8 @@ def rank(records: Preferences, path: Path, out: Path | None) -> None:
     if not found:
         raise ValueError("there are no responses to rank")
     by_prompt: dict[str, list[tuple[float, str]]] = {}
-    for (prompt, response), reward in zip(
-        found, model.score(*zip(*found, strict=True)), strict=True
-    ):
+    rewards = model.score(*zip(*found, strict=True))
+    for (prompt, response), reward in zip(found, rewards, strict=True):
         by_prompt.setdefault(prompt, []).append((round(float(reward), 6), response))
     rows = [
         found[prompt, response]

@@ -52,20 +52,16 @@ def rounds(prompt: Any, cells: list[Any]) -> list[list[Turn]]:
     if not isinstance(asked := parsed(prompt), list):
         return []
     lists = [asked, *map(parsed, cells)]
-    if not all(isinstance(said, list) and len(said) == len(asked) for said in lists) or not all(
-        isinstance(text, str | None) for said in lists for text in said
-    ):
+    if not all(isinstance(said, list) and len(said) == len(asked) for said in lists):
         return []
-    return [
-        []
-        if None in said
-        else [
-            turn
-            for question, answer in zip(asked, said, strict=True)
-            for turn in (("User", question or ""), ("Assistant", answer))
-        ]
-        for said in lists[1:]
-    ]
+    if not all(isinstance(text, str | None) for said in lists for text in said):
+        return []
+
+    def dialogue(said: list[str]) -> list[Turn]:
+        pairs = zip(asked, said, strict=True)
+        return [turn for q, answer in pairs for turn in (("User", q or ""), ("Assistant", answer))]
+
+    return [[] if None in said else dialogue(said) for said in lists[1:]]
 
 
 def turns(value: Any, speaker: str) -> list[Turn]:

@@ -36,18 +36,11 @@ class LanguageModel:
         self.prompt_tokens = checks.integer("prompt_tokens", prompt_tokens, 2)
         self.response_tokens = checks.integer("response_tokens", response_tokens, 2)
         torch, transformers = lm_module("torch"), lm_module("transformers")
-        self.device = (
-            "cuda"
-            if torch.cuda.is_available()
-            else "mps"
-            if torch.backends.mps.is_available()
-            else "cpu"
-        )
-        half = (
-            torch.cuda.is_bf16_supported()
-            if self.device == "cuda"
-            else torch.cpu.get_capabilities().get("avx512_bf16")
-        )
+        if torch.cuda.is_available():
+            self.device, half = "cuda", torch.cuda.is_bf16_supported()
+        else:
+            self.device = "mps" if torch.backends.mps.is_available() else "cpu"
+            half = torch.cpu.get_capabilities().get("avx512_bf16")
         try:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(
                 name, trust_remote_code=False
@@ -72,9 +65,8 @@ class LanguageModel:
             for n, w in self.model.named_parameters()
             if "pooler" not in n
         ]
-        self.checksum = hashlib.blake2b(
-            torch.cat(samples).numpy().tobytes(), digest_size=8
-        ).hexdigest()
+        sample = torch.cat(samples).numpy().tobytes()
+        self.checksum = hashlib.blake2b(sample, digest_size=8).hexdigest()
         self.model.to(self.device).eval()
 
     def tokens(self, prompt: str, response: str) -> Tokens:
@@ -137,20 +129,16 @@ class LanguageModel:
 
     def _hidden_states(self, batch: list[Tokens]) -> Array:
         torch = lm_module("torch")
-        ids, real, pooled = np.zeros(
-            (3, len(batch), max(sum(map(len, t)) for t in batch)), np.int64
-        )
+        longest = max(sum(map(len, tokens)) for tokens in batch)
+        ids, real, pooled = tables = np.zeros((3, len(batch), longest), np.int64)
         for row, (head, body) in enumerate(batch):
             end = len(head) + len(body)
             ids[row, :end], real[row, :end], pooled[row, len(head) : end] = head + body, 1, 1
-        inputs, mask, weights = (
-            torch.as_tensor(x, device=self.device) for x in (ids, real, pooled)
-        )
+        inputs, mask, weights = (torch.as_tensor(x, device=self.device) for x in tables)
         with torch.inference_mode():
             states = self.model(input_ids=inputs, attention_mask=mask).last_hidden_state.float()
-            return (
-                ((states * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)).cpu().numpy()
-            )
+            means = (states * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
+            return means.cpu().numpy()
 
 
 def _keep_blocks(model: Any, layers: int, total: int) -> None:

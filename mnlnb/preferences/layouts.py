@@ -113,9 +113,8 @@ class Layout:
             if role in self.column and (role in named or not named.keys() & LABELS)
         ]
         usual = "better_response_id" if self.sides == PAIRS[2] else "winner"
-        self.blank = (
-            {} if self.labels else {next((columns[r] for r in LABELS if r in columns), usual): ""}
-        )
+        wanted = next((columns[role] for role in LABELS if role in columns), usual)
+        self.blank = {} if self.labels else {wanted: ""}
 
     def get(self, row: Row, role: str) -> Any:
         return row[self.column[role]] if role in self.column else None
@@ -147,12 +146,8 @@ class Layout:
     def scores(self, row: Row, items: list[Any]) -> list[float | None]:
         """One for each of the `candidates` in a list of completions."""
         if is_blank(given := parsed(self.get(row, "scores"))):
-            given = [
-                next((item[key] for key in SCORES if key in item), None)
-                if isinstance(item, dict)
-                else None
-                for item in items
-            ]
+            fields = [item if isinstance(item, dict) else {} for item in items]
+            given = [next((each[key] for key in SCORES if key in each), None) for each in fields]
         if not isinstance(given, list) or len(given) != len(items):
             raise ValueError(f"scores must be a list of {len(items)}, one for each response")
         return [number("a score", value) for value in given]
@@ -175,13 +170,11 @@ class Layout:
     def _one_label(self, row: Row, role: str, value: Any) -> float | None:
         word, name = plain(value), self.column[role]
         if role != "probability_a":
-            for side, model, label in zip(
-                self.sides, ("model_a", "model_b"), (1.0, 0.0), strict=True
-            ):
-                rivals = self.get(row, "model_a") != self.get(row, "model_b")
-                if word == plain(self.column[side]) or (
-                    rivals and word not in WINNERS and value == self.get(row, model)
-                ):
+            rivals = self.get(row, "model_a") != self.get(row, "model_b")
+            sides = zip(self.sides, ("model_a", "model_b"), (1.0, 0.0), strict=True)
+            for side, model, label in sides:
+                names_model = rivals and word not in WINNERS and value == self.get(row, model)
+                if word == plain(self.column[side]) or names_model:
                     return label
             if word in WINNERS:
                 return WINNERS[word]

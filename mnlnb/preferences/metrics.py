@@ -36,7 +36,6 @@ class Metrics:
         for name, values in zip(NAMES, np.hstack(self._values), strict=True):
             spread = np.linalg.norm(np.bincount(groups, values - values.mean())) / len(values)
             result[name] = float(values.mean())
-            result[f"{name}_se"] = (
-                float(spread * np.sqrt(count / (count - 1))) if count > 1 else None
-            )
+            error = float(spread * np.sqrt(count / (count - 1))) if count > 1 else None
+            result[f"{name}_se"] = error
         return result

@@ -118,9 +118,8 @@ class Preferences:
 
 
 def _extras(layout: Layout, row: Row) -> Row:
-    used = {
-        layout.column.get(role) for role in (*layout.sides, *layout.prompts, "system", "scores")
-    }
+    roles = *layout.sides, *layout.prompts, "system", "scores"
+    used = {layout.column.get(role) for role in roles}
     return {name: value for name, value in row.items() if name not in used}
 
 

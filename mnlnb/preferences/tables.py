@@ -35,9 +35,8 @@ class Table:
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         path = Path(self.source)
-        hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.source) and not re.search(
-            r"\.(jsonl?|ndjson|[ct]sv|txt|gz|parquet)$", self.source.lower()
-        )
+        file_name = re.search(r"\.(jsonl?|ndjson|[ct]sv|txt|gz|parquet)$", self.source.lower())
+        hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.source) and not file_name
         if path.is_dir() or (hub_name and not path.exists()):
             yield from _numbered(self._data_set(path))
             return
@@ -92,14 +91,7 @@ class Table:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
         head[-1] += "" if head[-1].endswith("\n") else file.readline(LONGEST_ROW)
         guesses = [
-            (
-                number,
-                mark,
-                [
-                    name.strip()
-                    for name in next(csv.reader([line], delimiter=mark, skipinitialspace=True))
-                ],
-            )
+            (number, mark, _names(line, mark))
             for number, line in enumerate(head)
             for mark in ",\t;|"
         ]
@@ -149,6 +141,11 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Row]:
             yield from batch.to_pylist()
     except (arrow_error, OSError, ValueError, OverflowError) as error:
         raise ValueError(f"the Parquet data are damaged: {error}") from None
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
 
 
 def _numbered(rows: Iterator[Row]) -> Iterator[tuple[str, Row]]:
