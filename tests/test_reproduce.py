@@ -8,8 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from mnlnb.cli import app
-from mnlnb.notebook_files import find_chapters, pair_faults
+from mnlnb.notebook_files import find_chapters
 from mnlnb.reproduce import choose_parameters
+from tests.pairs import pair_faults
 
 ROOT = Path(__file__).parents[1]
 SOURCE = """\
