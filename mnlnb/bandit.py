@@ -15,6 +15,8 @@ from mnlnb.online import Run, Schedule, at, first_best
 
 
 class BanditAgent(Protocol):
+    """Any object with these two methods can play `run_bandit`."""
+
     def choose(self, arms: Array) -> int:
         """The index of one of this round's arms, (N, d)."""
 
@@ -69,7 +71,7 @@ def as_sample(arm: ArrayLike, reward: float, dim: int) -> tuple[Array, int]:
     return features, int(reward)
 
 
-class OnePassBandit:
+class OnePassBandit(BanditAgent):
     """Pulls the first arm with the largest x.theta + radius * |x| in the inverse Hessian.
 
     `radius` is a number or a function of the round, from 1; 0 is greedy. `estimator` is its `OMD`.
@@ -83,7 +85,8 @@ class OnePassBandit:
 
     @property
     def radius(self) -> float:
-        return checks.positive("radius", at(self._radius, self.round), or_zero=True)
+        """The radius for the coming round."""
+        return at("radius", self._radius, self.round)
 
     def choose(self, arms: ArrayLike) -> int:
         bonus = self.radius * self.estimator.uncertainty(arms)
@@ -94,7 +97,7 @@ class OnePassBandit:
         self.round += 1
 
 
-class CertifiedBandit:
+class CertifiedBandit(BanditAgent):
     """Plays a bold proposal if the certified set approves of it, and else the optimistic arm.
 
     With probability 1 - delta, every `certificate` holds, and each round's regret is at most twice

@@ -18,7 +18,13 @@ LARGEST_ARRAY = 2 * 2**30  # bytes
 SMALL = 2**22  # entries: up to this, an array needs no thought about memory
 
 
-def shaped(name: str, value: ArrayLike, shape: Shape | None, kinds: str, what: str) -> NDArray[Any]:
+def shaped(
+    name: str,
+    value: ArrayLike,
+    shape: Shape | None,
+    kinds: str = "fiub",
+    what: str = "real numbers",
+) -> NDArray[Any]:
     """`value` as an array whose shape fits and whose dtype is of one of NumPy's `kinds`."""
     try:
         array = np.asarray(value)
@@ -55,7 +61,7 @@ def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[
 
 def floats(name: str, value: ArrayLike, shape: Shape | None = None) -> Array:
     """A C-ordered array of finite floats."""
-    array = shaped(name, value, shape, "fiub", "real numbers")
+    array = shaped(name, value, shape)
     if array.size <= SMALL:  # argmax is the quicker to call, but it copies a read-only array
         array = array.astype(float, order="C", copy=False)
         ends = (array.item(array.argmin()), array.item(array.argmax())) if array.size else (0, 0)
@@ -73,6 +79,20 @@ def unit_interval(name: str, value: ArrayLike, shape: Shape | None = None) -> Ar
     array = floats(name, value, shape)
     refuse_where(name, array, (array < 0) | (array > 1), "must lie in [0, 1]")
     return array
+
+
+def weights(name: str, value: ArrayLike | None, count: int) -> Array:
+    """Non-negative floats, (count,), which are all 1 if none are given."""
+    array = np.ones(count) if value is None else floats(name, value, (count,))
+    refuse_where(name, array, array < 0, "must not be negative")
+    return array
+
+
+def unit_sums(name: str, array: Array) -> Array:
+    """The sums on the last axis, which must be 1 up to rounding."""
+    totals = array.sum(axis=-1)
+    refuse_where(f"the sum of {name}", totals, abs(totals - 1) > 1e-6, "must be 1")
+    return totals
 
 
 def indices(name: str, value: ArrayLike, shape: Shape, limit: int) -> Indices:

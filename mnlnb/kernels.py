@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from mnlnb.caching import cached
 from mnlnb.checks import Array, Indices
-from mnlnb.online import TIE
 
+TIE = 1e-9  # values this close are equal, so that rounding never chooses the action
 _STAMP = zlib.crc32(Path(__file__).read_bytes())
 
 
@@ -297,9 +297,11 @@ def _project_by_iteration(factor: Array, x: Array, bound: float) -> bool:
             pull[j] = z[j]
         solve_lower(factor, pull)
         solve_upper(factor, pull)
-        along, change = dot(pull, x), 0.0
-        room = 1 - dot(pull, pull) / along * excess / along
-        if not (along > 0 and room > 0.5):
+        along, square, change = dot(pull, x), dot(pull, pull), 0.0
+        if not (along > 1e-290 and square > 1e-290):  # or underflow would leave z off the sphere
+            break
+        room = 1 - square / along * excess / along
+        if not room > 0.5:
             break
         for j in range(len(x)):
             moved = x[j] - excess / (1 + math.sqrt(room)) * (pull[j] / along)

@@ -39,16 +39,14 @@ class Likelihood:
         mask: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        phi = checks.shaped("features", features, ("n", "U", "d"), "fiub", "real numbers")
+        phi = checks.shaped("features", features, ("n", "U", "d"))
         self.features, self.offsets = reachable_sets(phi, mask)
         n, width, self.dim = phi.shape
         seen = checks.indices("outcomes", outcomes, (n,), width)
         hidden = ~self.mask[np.arange(n), seen]
         checks.refuse_where("outcomes", seen, hidden, "the mask rules that outcome out")
-        weight = np.ones(n) if weights is None else checks.floats("weights", weights, (n,))
-        checks.refuse_where("weights", weight, weight < 0, "must not be negative")
         self.counts = np.zeros((n, width))
-        self.counts[np.arange(n), seen] = weight
+        self.counts[np.arange(n), seen] = checks.weights("weights", weights, n)
 
     @classmethod
     def from_counts(
@@ -95,6 +93,7 @@ class Likelihood:
 
 
 def one_sample(features: ArrayLike, outcome: int, dim: int | str = "d") -> Likelihood:
+    """The checked likelihood of one sample: features (U, d), and the row that happened."""
     phi = checks.floats("features", features, ("U", dim))
     if not (type(outcome) in (int, np.int64) and 0 <= outcome < len(phi) and phi.size):
         return Likelihood(phi[None], checks.indices("outcome", outcome, (), len(phi))[None])

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from mnlnb import checks
 from mnlnb.checks import Array
-
-TIE = 1e-9  # values this close are equal, so that rounding never chooses the action
+from mnlnb.kernels import TIE
 
 Schedule = float | Callable[[int], float]  # a number, or a function of the round k = 1, 2, ...
 
 
-def at(schedule: Schedule, k: int) -> float:
-    return schedule(k) if callable(schedule) else schedule
+def at(name: str, schedule: Schedule, k: int, or_zero: bool = True) -> float:
+    """The schedule's checked value in round k."""
+    return checks.positive(name, schedule(k) if callable(schedule) else schedule, or_zero=or_zero)
 
 
 def first_best(scores: Array, share: float | None = None) -> Any:
@@ -23,5 +24,7 @@ def first_best(scores: Array, share: float | None = None) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """What `run` and `run_bandit` return."""
+
     regret: Array  # exact, and for each episode or round: not cumulative
     seconds: float

@@ -60,3 +60,11 @@ def test_both_ways_of_projecting_match_an_eigendecomposition(overshoot, spread):
         found = mnlnb.project(point[0], matrix, bound)
         numpy_estimators.project(point, matrix[None], bound)
         assert_allclose(found, point[0], atol=1e-7)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-60, 1e-70, 1e-90])
+def test_a_projection_whose_squares_underflow_still_reaches_the_sphere(scale):
+    point, matrix = np.full((1, 16), 0.26), np.diag(np.linspace(0.5, 1, 16))
+    found = mnlnb.project(scale * point[0], 1e100 * matrix, scale)
+    numpy_estimators.project(point, matrix[None], 1.0)
+    assert_allclose(found / scale, point[0], atol=1e-9)

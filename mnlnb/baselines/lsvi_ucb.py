@@ -39,10 +39,8 @@ class LSVIUCB(CountingAgent):
             p, weight = shares(self.counts, self.ridge)
             policy, self.values = trusted_plan(known, p, radius * np.sqrt(weight), rng)
             return policy
-        visits, root = (
-            np.einsum("gsau->gsa", self.counts),
-            np.sqrt(self.ridge) * np.eye(rows.shape[1]),
-        )
+        visits = np.einsum("gsau->gsa", self.counts)
+        root = np.sqrt(self.ridge) * np.eye(rows.shape[1])
         factors = [factor_of(rows * np.sqrt(seen).reshape(-1, 1), root) for seen in visits]
         white = np.linalg.inv(np.array(factors)).mT @ rows.T
         bonus = radius * np.linalg.norm(white, axis=1)

@@ -29,10 +29,8 @@ class ORRLMNL(OnePassUCB):
 
     def plan(self, rng: np.random.Generator) -> Indices:
         known, model, radius = self.known, self._model, self.radius
-        tables, noise = (
-            model.tables(),
-            rng.standard_normal((known.parameters, self.draws, known.dim)),
-        )
+        tables = model.tables()
+        noise = rng.standard_normal((known.parameters, self.draws, known.dim))
         flat = tables.reshape(3, known.parameters, -1, known.outcomes)
         bonus = known.horizon * _random_bonus(flat, model.tiles, model.factors, noise, radius)
         policy, self.values = trusted_plan(known, tables[0], bonus.reshape(tables.shape[1:4]), rng)

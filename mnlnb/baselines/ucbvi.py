@@ -24,11 +24,9 @@ class UCBVI(CountingAgent):
         with that term alone rises with V, so induction gives optimism (derived).
         """
         union = 2 * known.rewards.size / checks.probability("delta", delta)
-        agent = cls(
+        return cls(
             known, lambda k: 4 * math.sqrt(math.log(union * (samples_before(known, k) + 1) ** 2))
-        )
-        agent.constants = "theory"
-        return agent
+        )._proved()
 
     def plan(self, rng: np.random.Generator) -> Indices:
         known, draws = self.known, rng.random(self.values[1:].shape)

@@ -26,26 +26,20 @@ class UCRLVTR(OptimisticAgent):
         self.ridge, self._delta = checks.positive("ridge", ridge), 0.0
         checks.fits_in_memory("the agent's matrices", 2, known.parameters, known.dim, known.dim)
         mask = known.mask.reshape(-1, known.outcomes)
-        uniform, phi = (
-            mask / mask.sum(axis=1, keepdims=True),
-            known.features.reshape(*mask.shape, -1),
-        )
+        uniform = mask / mask.sum(axis=1, keepdims=True)
+        phi = known.features.reshape(*mask.shape, -1)
         centred = (phi - uniform[:, None] @ phi) * mask[..., None]
         self._columns = np.dstack([centred, uniform]).T.copy()  # (d + 1, U, S * A)
         self._targets = known.successors.reshape(mask.shape).T.clip(0).copy()
-        self._systems = np.tile(
-            math.sqrt(ridge) * np.eye(known.dim, known.dim + 1), (2, known.parameters, 1, 1)
-        )
+        prior = math.sqrt(ridge) * np.eye(known.dim, known.dim + 1)
+        self._systems = np.tile(prior, (2, known.parameters, 1, 1))
 
     @classmethod
     def from_theory(cls, known: Known, delta: float = 0.05) -> Self:
         """Valid if the MDP is a linear mixture in its features, with weights within its bound."""
         agent = cls(known, 0.0, 1 / known.bound**2)
-        agent.constants, agent._delta = (
-            "theory",
-            checks.probability("delta", delta) / known.parameters,
-        )
-        return agent
+        agent._delta = checks.probability("delta", delta) / known.parameters
+        return agent._proved()
 
     @property
     def radius(self) -> float:
@@ -59,24 +53,15 @@ class UCRLVTR(OptimisticAgent):
         return None
 
     def plan(self, rng: np.random.Generator) -> Indices:
-        problem, draws = (
-            (self._columns, self._targets, self.known.rewards),
-            rng.random(self.values[1:].shape),
-        )
+        problem = self._columns, self._targets, self.known.rewards
+        draws = rng.random(self.values[1:].shape)
         policy, self.values = _induction(self._systems[0], *problem, self.radius, draws)
         return policy
 
     def observe(self, states: ArrayLike, actions: ArrayLike) -> None:
         pairs, outcomes = self.known.transitions(states, actions)
-        _regress(
-            self._systems,
-            self._columns,
-            self._targets,
-            self.values,
-            pairs,
-            outcomes,
-            self._variance_radii(),
-        )
+        episode = self.values, pairs, outcomes
+        _regress(self._systems, self._columns, self._targets, *episode, self._variance_radii())
         self.episode += 1
 
 
@@ -87,22 +72,13 @@ class UCRLVTRPlus(UCRLVTR):
     """
 
     def _theory_radii(self) -> tuple[float, float, float]:
-        dim, horizon, k = (
-            self.known.dim,
-            self.known.horizon,
-            samples_before(self.known, self.episode) + 1,
-        )
+        dim, horizon = self.known.dim, self.known.horizon
+        k = samples_before(self.known, self.episode) + 1
         union, volume = math.log(4 * k**2 / self._delta), math.log1p(k / self.ridge)
-        rest, squares = (
-            4 * math.sqrt(dim) * union + 1,
-            dim * math.log1p(k * horizon**4 / (dim * self.ridge)),
-        )
-        main = 8 * math.sqrt(dim * volume * union)
-        return (
-            main + rest,
-            main * math.sqrt(dim) + rest,
-            4 * horizon**2 * (2 * math.sqrt(squares * union) + union) + 1,
-        )
+        main, rest = 8 * math.sqrt(dim * volume * union), 4 * math.sqrt(dim) * union + 1
+        squares = dim * math.log1p(k * horizon**4 / (dim * self.ridge))
+        of_squares = 4 * horizon**2 * (2 * math.sqrt(squares * union) + union) + 1
+        return main + rest, main * math.sqrt(dim) + rest, of_squares
 
     @property
     def radius(self) -> float:
@@ -120,12 +96,9 @@ def _induction(
 ) -> tuple[Indices, Array]:
     (horizon, states, actions), dim = rewards.shape, systems.shape[1]
     policy, values = np.empty((horizon, states), np.int64), np.zeros((horizon + 1, states))
-    x, white, later = (
-        np.empty((dim + 1, states * actions)),
-        np.empty((dim, states * actions)),
-        np.empty(states * actions),
-    )
-    q, squares = np.empty((states, actions)), np.empty(states * actions)
+    x, white = np.empty((dim + 1, states * actions)), np.empty((dim, states * actions))
+    later, squares = np.empty(states * actions), np.empty(states * actions)
+    q = np.empty((states, actions))
     for h in range(horizon - 1, -1, -1):
         system = systems[h % len(systems)]
         x.fill(0.0)  # phi_V, and last the mean of V
@@ -173,15 +146,13 @@ def _regress(
             for j in range(dim):
                 white[j] = rows[k, j]
             kernels.solve_lower(both[k], white)
-            means[k] = min(
-                max(rows[k, dim] + kernels.dot(white, both[k, :, dim]), 0), horizon ** (k + 1)
-            )
+            mean = rows[k, dim] + kernels.dot(white, both[k, :, dim])
+            means[k] = min(max(mean, 0), horizon ** (k + 1))
             norms[k] = math.sqrt(kernels.dot(white, white))
             rows[k, dim] = values[h + 1, targets[outcomes[h], m]] ** (k + 1) - rows[k, dim]
         if radii is not None:
-            slack = min(horizon**2, 2 * horizon * radii[0] * norms[0]) + min(
-                horizon**2, radii[1] * norms[1]
-            )
+            slack = min(horizon**2, 2 * horizon * radii[0] * norms[0])
+            slack += min(horizon**2, radii[1] * norms[1])
             scale = 1 / math.sqrt(max(horizon**2 / dim, means[1] - means[0] ** 2 + slack))
             kernels.absorb(both[1], rows[1:])
         for j in range(dim + 1):

@@ -4,11 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mnlnb.checks import Indices
+from mnlnb.mdp.episodes import Agent
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import require_known
 
 
-class Uniform:
+class Uniform(Agent):
+    """Draws every action uniformly at random, afresh for each episode."""
+
     def __init__(self, known: Known) -> None:
         self.known = require_known(known)
 

@@ -13,7 +13,7 @@ from mnlnb import checks
 from mnlnb.checks import Array
 from mnlnb.estimators.certified_step import certified_steps, logit_intervals
 from mnlnb.estimators.omd import OnePass
-from mnlnb.online import TIE
+from mnlnb.kernels import TIE
 
 
 class RefutedWarning(UserWarning):
@@ -66,6 +66,7 @@ class CertifiedOMD(OnePass):
 
     @property
     def radius(self) -> float:
+        """The ellipsoid's radius in the Hessian; infinite once refuted."""
         return math.inf if self.refuted else self._radius.item()
 
     def contains(self, theta: ArrayLike) -> bool:
@@ -87,8 +88,7 @@ class CertifiedOMD(OnePass):
             checks.fits_in_memory("the pairs of outcomes", width, width)
         state = self._theta[None], self._factor[None], self._radius, self._doubt
         samples = features, offsets, np.arange(len(labels)), labels.argmax(axis=1)
-        if not self.refuted and not certified_steps(
-            *state, *samples, self.bound, np.empty(1, bool)
-        ):
+        moved = np.empty(1, bool)
+        if not self.refuted and not certified_steps(*state, *samples, self.bound, moved):
             self.refuted = True
             warn_refuted()

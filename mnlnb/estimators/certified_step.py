@@ -157,8 +157,6 @@ def logit_intervals(theta: Array, factor: Array, radius: float, bound: float, ro
     norms, ends = kernels.inverse_norms(factor, rows), np.empty((2, len(rows)))
     for n in range(len(rows)):
         logit, most = dot(rows[n], theta), bound * math.sqrt(dot(rows[n], rows[n]))
-        ends[0, n], ends[1, n] = (
-            max(logit - radius * norms[n], -most),
-            min(logit + radius * norms[n], most),
-        )
+        ends[0, n] = max(logit - radius * norms[n], -most)
+        ends[1, n] = min(logit + radius * norms[n], most)
     return ends

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from mnlnb import checks, kernels
 from mnlnb.checks import Array
 from mnlnb.estimators import local_search
-from mnlnb.estimators.newton import factor_of, minimise
+from mnlnb.estimators.newton import check_room, factor_of, minimise
 from mnlnb.estimators.theory import Theory, feature_scale
 from mnlnb.model import Likelihood
 from mnlnb.nonlinearity import kappa_floor
@@ -23,12 +23,6 @@ def anchored(features: Array, mask: NDArray[np.bool_]) -> Array:
     return (features - first * ~has_zero[..., None, None]) * mask[..., None]
 
 
-def gram_matrix(features: Array, visits: Array, ridge: float) -> Array:
-    """ridge * I + the sum of phi phi' over every outcome of every visited set."""
-    rows = (features * np.sqrt(visits)[:, None, None]).reshape(-1, features.shape[-1])
-    return ridge * np.eye(features.shape[-1]) + rows.T @ rows
-
-
 class ConfidenceSet(ABC):
     radius: float
     centre: Array
@@ -36,7 +30,7 @@ class ConfidenceSet(ABC):
     def __init__(self, data: Likelihood, bound: float, delta: float) -> None:
         self.data, self.bound = data, checks.positive("bound", bound)
         self.delta = checks.probability("delta", delta)
-        checks.fits_in_memory("the Hessian", data.dim, data.dim, copies=6)
+        check_room(data.dim)
 
     @abstractmethod
     def _statistic(self, theta: Array) -> float: ...
@@ -48,6 +42,7 @@ class ConfidenceSet(ABC):
         return np.reshape(values, points.shape[:-1])[()]
 
     def contains(self, theta: ArrayLike) -> NDArray[np.bool_]:
+        """Whether theta (d,), or each of a grid of them (..., d), is in the set."""
         near = self.statistic(theta) <= self.radius
         return near & (np.linalg.norm(np.asarray(theta), axis=-1) <= self.bound * (1 + 1e-9))
 
@@ -79,7 +74,9 @@ class KappaSet(ConfidenceSet):
         super().__init__(data, bound, delta)
         features, visits = anchored(data.features, data.mask), data.counts.sum(axis=1)
         self.kappa = kappa_floor(features, bound, data.mask) if kappa is None else kappa
-        self.centre, self.gram = self._fit(ridge, bound), gram_matrix(features, visits, ridge)
+        self.centre = self._fit(ridge, bound)
+        rows = (features * np.sqrt(visits)[:, None, None]).reshape(-1, data.dim)
+        self.gram = ridge * np.eye(data.dim) + rows.T @ rows
         self.radius = self._theory(features).kappa_radius(visits.sum(), self.kappa, ridge)
 
     def _statistic(self, theta: Array) -> float:
@@ -158,9 +155,8 @@ class LocalSet(ConfidenceSet):
         phi = checks.floats("features", features, ("U", self.data.dim)).copy()
         payoff = checks.floats("values", values, (checks.integer("U", len(phi)),))
         checks.fits_in_memory("the pairs of outcomes", len(phi), len(phi))
-        first = checks.floats(
-            "start", self.centre if start is None else start, phi.shape[1:]
-        ).copy()
+        first = self.centre if start is None else start
+        first = checks.floats("start", first, phi.shape[1:]).copy()
         found, lead = [self.centre], payoff - min(payoff)
 
         def peak(begin: Array, prize: Array) -> Array:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks
 from mnlnb.checks import Array
-from mnlnb.estimators.newton import minimise
+from mnlnb.estimators.newton import check_room, minimise
 from mnlnb.model import Likelihood
 
 
@@ -23,7 +23,7 @@ def fit_mle(
     both raise ValueError.
     """
     data = Likelihood(features, outcomes, mask, weights)
-    checks.fits_in_memory("the Hessian", data.dim, data.dim, copies=6)
+    check_room(data.dim)
     if checks.positive("ridge", ridge, or_zero=True) > 0:
         return minimise(data, ridge * np.eye(data.dim), np.zeros(data.dim))
 

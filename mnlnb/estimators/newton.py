@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from mnlnb import kernels
+from mnlnb import checks, kernels
 from mnlnb.checks import Array
 from mnlnb.kernels import dot
 from mnlnb.model import Likelihood
+
+
+def check_room(dim: int) -> None:
+    """Refuse, before any work, a dimension whose matrices `minimise` could not hold."""
+    checks.fits_in_memory("the Hessian", dim, dim, copies=6)
 
 
 def minimise(
@@ -24,11 +29,12 @@ def minimise(
     """
     # Uncompiled, the same lines form a large Hessian faster: NumPy sees that it is symmetric.
     solver = getattr(_newton, "py_func", _newton) if _is_large(data) else _newton
-    problem = data.features, data.offsets, data.counts, penalty.astype(float, copy=False)
+    penalty = penalty.astype(float, copy=False)
     middle = np.zeros(data.dim) if centre is None else centre
-    root = np.sqrt(problem[3]) if root is None else root
+    root = np.sqrt(penalty) if root is None else root
+    problem = data.features, data.offsets, data.counts, penalty, root, middle
     try:
-        return solver(*problem, root, middle, start.astype(float), float(bound))
+        return solver(*problem, start.astype(float), float(bound))
     except np.linalg.LinAlgError as error:
         raise RuntimeError(f"Newton's method failed ({error}); a larger ridge would help") from None
 

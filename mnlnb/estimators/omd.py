@@ -37,6 +37,7 @@ class MirrorDescent:
 
     @property
     def theta(self) -> Array:
+        """The estimate, (d,)."""
         return self._theta.copy()
 
     @property
@@ -83,17 +84,8 @@ class OMD(OnePass):
 
     def _learn(self, features: Array, offsets: Array, labels: Array) -> None:
         state, order = (self._theta[None], self._factor[None]), np.arange(len(labels))
-        kernels.omd_steps(
-            *state,
-            features,
-            offsets,
-            labels,
-            order,
-            order,
-            self.step,
-            self.bound,
-            np.empty(1, bool),
-        )
+        samples = features, offsets, labels, order, order
+        kernels.omd_steps(*state, *samples, self.step, self.bound, np.empty(1, bool))
 
 
 class ImplicitOMD(MirrorDescent):

@@ -6,12 +6,13 @@ from numpy.typing import ArrayLike
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators import certified
 from mnlnb.estimators.certified_step import certified_steps
+from mnlnb.mdp.episodes import Agent
 from mnlnb.mdp.intervals import IntervalModel
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import require_known
 
 
-class CertifiedUCB:
+class CertifiedUCB(Agent):
     """Plays a bold proposal if the certified sets approve of it, and else the optimistic policy.
 
     With probability 1 - delta, every `certificate` holds, and each episode's regret is at most
@@ -22,9 +23,8 @@ class CertifiedUCB:
 
     def __init__(self, known: Known, delta: float = 0.05, *, propose: bool = True) -> None:
         self.known, size = require_known(known), (known.dim, known.bound)
-        self._safe = IntervalModel(
-            known, *certified.starting_constants(*size, delta, known.parameters)
-        )
+        ridge, radius = certified.starting_constants(*size, delta, known.parameters)
+        self._safe = IntervalModel(known, ridge, radius)
         self._bold = IntervalModel(known, *certified.proposal_constants(*size)) if propose else None
         self._doubts = np.zeros(known.parameters)
         self.constants, self.refuted, self.fallbacks = "certified", False, 0
@@ -37,10 +37,12 @@ class CertifiedUCB:
 
     @property
     def hessian(self) -> Array:
+        """The sets' matrices, (H, d, d) or (1, d, d)."""
         return self._safe.matrices
 
     @property
     def radius(self) -> Array:
+        """The sets' radii, (H,) or (1,); infinite once refuted."""
         return self._safe.radii + (np.inf if self.refuted else 0)
 
     def plan(self, rng: np.random.Generator) -> Indices:
@@ -48,9 +50,8 @@ class CertifiedUCB:
         optimistic, upper = self._safe.optimistic(draws)
         policy = optimistic if self._bold is None else self._bold.optimistic(draws)[0]
         lower, own_upper = self._safe.bounds(policy)
-        if self._bold is not None and not (
-            self.refuted or certified.approves(upper, lower, own_upper)
-        ):
+        proposed = self._bold is not None and not self.refuted
+        if proposed and not certified.approves(upper, lower, own_upper):
             policy, lower = optimistic, self._safe.bounds(optimistic)[0]
             self.fallbacks += 1
         self._certificate = certified.widened(lower, upper, self.known.horizon)
@@ -64,10 +65,8 @@ class CertifiedUCB:
         (pairs, outcomes), safe = self.known.transitions(states, actions), self._safe
         if self._bold is not None:
             self._bold.omd_steps(pairs, outcomes, 1.0, self.known.bound)
-        state, samples = (
-            (safe.thetas, safe.factors, safe.radii, self._doubts),
-            (safe.sets, safe.offsets, pairs, outcomes),
-        )
+        state = safe.thetas, safe.factors, safe.radii, self._doubts
+        samples = safe.sets, safe.offsets, pairs, outcomes
         if not self.refuted and not certified_steps(*state, *samples, self.known.bound, safe.stale):
             self.refuted = True
             certified.warn_refuted()

@@ -96,7 +96,6 @@ def random_mdp(
         row[:] = rng.choice(states, width, replace=False)
     rewards[rng.choice(states, -(-states // 10), replace=False)] = 1.0
     features[:] = _on_sphere(rng, *features.shape)
-    theta = checks.positive("bound", bound) * _on_sphere(rng, horizon, dim)
-    return MDP(
-        features, successors, rewards, theta[0] if shared else theta, horizon=horizon, bound=bound
-    )
+    thetas = checks.positive("bound", bound) * _on_sphere(rng, horizon, dim)
+    theta = thetas[0] if shared else thetas
+    return MDP(features, successors, rewards, theta, horizon=horizon, bound=bound)

@@ -12,6 +12,8 @@ from mnlnb.online import Run
 
 
 class Agent(Protocol):
+    """Any object with these two methods can be `run`. It need not inherit from this class."""
+
     def plan(self, rng: np.random.Generator) -> Indices:
         """The next episode's action for each stage and state, (H, S)."""
 

@@ -27,9 +27,8 @@ class Estimates:
         sets = known.states * known.actions + 64  # with a tile's padding
         checks.has_room("the agent's features", sets, width, dim + 1, copies=4)
         self.thetas, self.stale = np.zeros((groups, dim)), np.ones(groups, bool)
-        self.factors = np.tile(
-            np.sqrt(checks.positive("ridge", ridge)) * np.eye(dim), (groups, 1, 1)
-        )
+        root = np.sqrt(checks.positive("ridge", ridge)) * np.eye(dim)
+        self.factors = np.tile(root, (groups, 1, 1))
         self.sets = features.reshape(-1, width, dim).copy()
         self.offsets = known.offsets.reshape(-1, width).copy()
         self._hard = np.eye(width)
@@ -45,10 +44,8 @@ class Estimates:
 
     def omd_steps(self, pairs: Indices, outcomes: Indices, step: float, bound: float) -> None:
         """The one-pass update for each stage of an episode."""
-        problem = self.sets, self.offsets, self._hard
-        kernels.omd_steps(
-            self.thetas, self.factors, *problem, pairs, outcomes, step, bound, self.stale
-        )
+        samples = self.sets, self.offsets, self._hard, pairs, outcomes
+        kernels.omd_steps(self.thetas, self.factors, *samples, step, bound, self.stale)
 
 
 class Forecaster(Estimates):

@@ -73,9 +73,8 @@ def _chain_constants(dim: int, horizon: int, episodes: int) -> tuple[float, floa
     """The offset b, the best action's chance p* of the jump, and its lead Delta in the logit."""
     free, horizon = checks.integer("dim", dim, 2) - 1, checks.integer("horizon", horizon, 3)
     fewest = -(-(free**2) * horizon // (8 * (horizon - 2) ** 2))  # so that p* <= 1/2
-    best = 1 / horizon + free / (
-        4 * sqrt(2 * horizon * checks.integer("episodes", episodes, fewest))
-    )
+    episodes = checks.integer("episodes", episodes, fewest)
+    best = 1 / horizon + free / (4 * sqrt(2 * horizon * episodes))
     offset = -log(horizon - 1)
     return offset, best, float(logit(best)) - offset
 
@@ -108,9 +107,8 @@ def chain_instance(
     actions = _count_actions(dim - 1, 2 * (horizon + 2) * max(dim, horizon))
     offset, _, lead = _chain_constants(dim, horizon, episodes)
     features, successors, rewards = blank_tables(horizon + 2, actions, 2, dim, horizon)
-    features[:horizon, :, 1] = np.column_stack([sign_vectors(dim - 1), np.ones(actions)]) / sqrt(
-        dim
-    )
+    jumps = np.column_stack([sign_vectors(dim - 1), np.ones(actions)])
+    features[:horizon, :, 1] = jumps / sqrt(dim)
     successors[:, :, 0] = np.array([*range(1, horizon + 1), horizon, horizon + 1])[:, None]
     successors[:horizon, :, 1], rewards[-1] = horizon + 1, 1.0
     hidden = lead / (dim - 1) * _signs(signs, seed, (horizon, dim - 1))

@@ -82,11 +82,8 @@ def locate(
 def shares(counts: Array, extra: float) -> tuple[Array, Array]:
     """Each of counts (H, S, A, U) over its set's total plus `extra`, and 1 over that sum."""
     p, scales = np.empty(counts.shape), np.empty(counts.shape[:3])
-    rows, out, flat = (
-        counts.reshape(scales.size, -1),
-        p.reshape(scales.size, -1),
-        scales.reshape(-1),
-    )
+    rows, out = counts.reshape(scales.size, -1), p.reshape(scales.size, -1)
+    flat = scales.reshape(-1)
     for n in range(len(flat)):
         total = extra
         for i in range(rows.shape[1]):

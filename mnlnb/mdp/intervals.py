@@ -18,9 +18,8 @@ class IntervalModel(Estimates):
         super().__init__(known, known.features, ridge)
         self.radii, self._known = np.full(known.parameters, radius), known
         self._ends = np.zeros((known.parameters, 2, known.outcomes, len(self.sets)))
-        self._targets = (
-            known.successors.reshape(-1, known.outcomes).T.clip(0).astype(np.uint32, order="C")
-        )
+        targets = known.successors.reshape(-1, known.outcomes).T.clip(0)
+        self._targets = targets.astype(np.uint32, order="C")
 
     def ends(self) -> Array:
         """(G, 2, U, S * A): the least and the most that each probability can be."""
@@ -30,15 +29,13 @@ class IntervalModel(Estimates):
     def optimistic(self, draws: Array) -> tuple[Indices, float]:
         """The policy with the highest upper bound, and that bound. draws (H, S) break ties."""
         known, policy = self._known, np.empty(draws.shape, np.int64)
-        return policy, _best_case(
-            self.ends(), self._targets, known.rewards, draws, policy, known.start
-        )
+        upper = _best_case(self.ends(), self._targets, known.rewards, draws, policy, known.start)
+        return policy, upper
 
     def bounds(self, policy: Indices) -> tuple[float, float]:
         """The least and the most that the policy's value can be."""
-        return _policy_bounds(
-            self.ends(), self._targets, self._known.rewards, policy, self._known.start
-        )
+        known = self._known
+        return _policy_bounds(self.ends(), self._targets, known.rewards, policy, known.start)
 
 
 @kernels.compiled
@@ -138,11 +135,8 @@ def _policy_bounds(
 ) -> tuple[float, float]:
     """The worst case is minus the best case of minus the rewards, so both run side by side."""
     (horizon, states, actions), width = rewards.shape, len(targets)
-    values, own, work = (
-        np.zeros(2 * states),
-        np.empty((3, width, 2 * states)),
-        np.empty((2, 2 * states)),
-    )
+    values = np.zeros(2 * states)
+    own, work = np.empty((3, width, 2 * states)), np.empty((2, 2 * states))
     for h in range(horizon - 1, -1, -1):
         now = ends[h % len(ends)]
         for i in range(width):

@@ -48,7 +48,8 @@ class Known:
         start: int,
         shared: bool,
     ) -> "Known":
-        phi = checks.shaped("features", features, ("S", "A", "U", "d"), "fiub", "real numbers")
+        """From the arguments of `MDP`, which it checks and copies."""
+        phi = checks.shaped("features", features, ("S", "A", "U", "d"))
         if phi.size == 0:
             raise ValueError(f"features must have no empty axis, but has shape {phi.shape}")
         horizon, bound = checks.integer("horizon", horizon), checks.positive("bound", bound)
@@ -58,25 +59,27 @@ class Known:
         pay, table = checks.floats("rewards", rewards), (horizon, *phi.shape[:2])
         pay = checks.unit_interval("rewards", pay, table if pay.ndim == 3 else table[1:])
         start = int(checks.indices("start", start, (), len(phi)))
-        arrays = phi * (targets >= 0)[..., None], targets, np.broadcast_to(pay, table)
-        return cls(
-            frozen(arrays[0]), frozen(arrays[1]), frozen(arrays[2]), horizon, bound, start, shared
-        )
+        phi, pay = phi * (targets >= 0)[..., None], np.broadcast_to(pay, table)
+        return cls(frozen(phi), frozen(targets), frozen(pay), horizon, bound, start, shared)
 
     @cached_property
     def states(self) -> int:
+        """S, the number of states."""
         return self.features.shape[0]
 
     @cached_property
     def actions(self) -> int:
+        """A, the number of actions."""
         return self.features.shape[1]
 
     @cached_property
     def outcomes(self) -> int:
+        """U, the most successors that a state and action can have."""
         return self.features.shape[2]
 
     @cached_property
     def dim(self) -> int:
+        """d, the length of a feature."""
         return self.features.shape[3]
 
     @property

@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mnlnb import checks, kernels
+from mnlnb import kernels
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.confidence import LocalSet, anchored
-from mnlnb.estimators.newton import refit
+from mnlnb.estimators.newton import check_room, refit
 from mnlnb.mdp.forecasts import Forecaster
 from mnlnb.mdp.known import Known
 from mnlnb.mdp.optimism import CountingAgent, samples_before, theory_for
@@ -24,7 +24,7 @@ from mnlnb.online import Schedule, at
 class MLEAgent(CountingAgent):
     def __init__(self, known: Known, radius: Schedule) -> None:
         super().__init__(known, radius)
-        checks.fits_in_memory("the Hessian", known.dim, known.dim, copies=6)
+        check_room(known.dim)
         mask = known.mask.reshape(-1, known.outcomes)
         self._sets = Likelihood.from_counts(known.features.reshape(*mask.shape, -1), 0 * mask, mask)
         self._informative = mask.sum(axis=1) > 1
@@ -53,11 +53,9 @@ class UCRLMNL(MLEAgent):
         theory = theory_for(known, anchored(known.features, known.mask), delta)
         kappa = kappa_floor(known.features, known.bound, known.mask)
         most = 1e50  # kappa may underflow, and by then every value has long been clipped to H
-        agent = cls(
+        return cls(
             known, lambda k: min(theory.kappa_radius(samples_before(known, k), kappa), most)
-        )
-        agent.constants = "theory"
-        return agent
+        )._proved()
 
     @property
     def theta(self) -> Array:
@@ -98,21 +96,21 @@ class LocalUCB(MLEAgent):
     def __init__(self, known: Known, radius: Schedule, ridge: Schedule = 1.0) -> None:
         super().__init__(known, radius)
         self._ridge = ridge
-        checks.positive("ridge", at(ridge, 1))
+        at("ridge", ridge, 1, or_zero=False)
 
     @classmethod
     def from_theory(cls, known: Known, delta: float = 0.05) -> "LocalUCB":
+        """The proved radius and ridge, which both grow with the number of samples."""
         theory = theory_for(known, known.features, delta)
-        agent = cls(
+        return cls(
             known,
             lambda k: theory.local_radius(samples_before(known, k) + 1),
             lambda k: theory.local_ridge(samples_before(known, k) + 1),
-        )
-        agent.constants = "theory"
-        return agent
+        )._proved()
 
     def confidence_set(self, stage: int) -> LocalSet:
-        ridge = at(self._ridge, self.episode)
+        """The set in which the coming plan looks for the stage's theta."""
+        ridge = at("ridge", self._ridge, self.episode, or_zero=False)
         return LocalSet(self.data(stage), self.known.bound, ridge=ridge, radius=self.radius)
 
     def plan(self, rng: np.random.Generator) -> Indices:

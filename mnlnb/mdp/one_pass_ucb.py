@@ -64,14 +64,12 @@ class OnePassUCB(OptimisticAgent):
     def from_theory(cls, known: Known, delta: float = 0.05) -> "OnePassUCB":
         """The proved constants. They are valid, but too cautious to learn in a real run."""
         theory = theory_for(known, known.features, delta)
-        agent = cls(
+        return cls(
             known,
             lambda k: theory.omd_radius(samples_before(known, k) + 1),
             theory.omd_ridge,
             theory.omd_step,
-        )
-        agent.constants = "theory"
-        return agent
+        )._proved()
 
     @property
     def theta(self) -> Array:

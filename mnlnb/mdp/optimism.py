@@ -1,11 +1,13 @@
 """What the optimistic agents share: a radius that may change with the episode, and its theory."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mnlnb import checks
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.theory import Theory, feature_scale
+from mnlnb.mdp.episodes import Agent
 from mnlnb.mdp.known import Known
 from mnlnb.online import Schedule, at
 
@@ -16,7 +18,7 @@ def require_known(known: Known) -> Known:
     return known
 
 
-class OptimisticAgent:
+class OptimisticAgent(Agent):
     """`values` (H + 1, S) is the last plan's optimistic V. `constants` is "tuned" or "theory"."""
 
     def __init__(self, known: Known, radius: Schedule) -> None:
@@ -28,7 +30,11 @@ class OptimisticAgent:
     @property
     def radius(self) -> float:
         """The radius for the coming episode."""
-        return checks.positive("radius", at(self._radius, self.episode), or_zero=True)
+        return at("radius", self._radius, self.episode)
+
+    def _proved(self) -> Self:
+        self.constants = "theory"
+        return self
 
 
 class CountingAgent(OptimisticAgent):
@@ -37,18 +43,14 @@ class CountingAgent(OptimisticAgent):
     def __init__(self, known: Known, radius: Schedule) -> None:
         super().__init__(known, radius)
         self.counts = np.zeros((known.parameters, *known.successors.shape))
-        self._first_pairs = (
-            np.arange(known.horizon) % known.parameters * known.states * known.actions
-        )
+        groups = np.arange(known.horizon) % known.parameters
+        self._first_pairs = groups * known.states * known.actions
 
     def count(self, states: ArrayLike, actions: ArrayLike) -> Indices:
         """Record an episode, and return its pairs s * A + a."""
         pairs, outcomes = self.known.transitions(states, actions)
-        np.add.at(
-            self.counts.reshape(-1),
-            (self._first_pairs + pairs) * self.known.outcomes + outcomes,
-            1.0,
-        )
+        cells = (self._first_pairs + pairs) * self.known.outcomes + outcomes
+        np.add.at(self.counts.reshape(-1), cells, 1.0)
         self.episode += 1
         return pairs
 

@@ -35,16 +35,14 @@ class MDP:
         truth = checks.floats("theta", theta)
         shared = truth.ndim < 2
         known = Known.checked(features, successors, rewards, horizon, bound, start, shared)
-        truth = checks.floats(
-            "theta", truth, (known.dim,) if shared else (known.horizon, known.dim)
-        )
+        shape = (known.dim,) if shared else (known.horizon, known.dim)
+        truth = checks.floats("theta", truth, shape)
         norm = np.linalg.norm(truth, axis=-1).max()
         if norm > known.bound * (1 + 1e-9):
             raise ValueError(f"theta has norm {norm:.10g}, past its bound {known.bound:.10g}")
         self.known, self.theta = known, frozen(truth)
-        self._solve(
-            np.array([probabilities(t, known.features, known.mask) for t in np.atleast_2d(truth)])
-        )
+        p = [probabilities(each, known.features, known.mask) for each in np.atleast_2d(truth)]
+        self._solve(np.array(p))
 
     @classmethod
     def from_transitions(
@@ -83,6 +81,7 @@ class MDP:
 
     @property
     def probabilities(self) -> Array:
+        """(H, S, A, U): the true chance of each outcome, and 0 for padding."""
         return np.broadcast_to(self._p, (self.known.horizon, *self._p.shape[1:]))
 
     def value(self, policy: ArrayLike) -> float:
@@ -92,8 +91,7 @@ class MDP:
         if table.ndim != 3:
             return self._value(self._actions(table))
         weights = checks.unit_interval("policy", table, known.rewards.shape)
-        totals = weights.sum(axis=-1)
-        checks.refuse_where("the sum of policy", totals, abs(totals - 1) > 1e-6, "must be 1")
+        checks.unit_sums("policy", weights)
         values = np.zeros(known.states)
         for h in reversed(range(known.horizon)):
             q = known.rewards[h] + (self.probabilities[h] * values[known.successors]).sum(axis=-1)

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
-from mnlnb.estimators.newton import minimise
+from mnlnb.estimators.newton import check_room, minimise
 from mnlnb.model import Likelihood
 
 
@@ -17,8 +17,7 @@ def from_table(
     table = checks.floats("transitions", transitions, (states, actions, states))
     checks.integer("the size of transitions", table.size)
     checks.refuse_where("transitions", table, table < 0, "must not be negative")
-    totals = table.sum(axis=-1)
-    checks.refuse_where("the sum of transitions", totals, abs(totals - 1) > 1e-6, "must be 1")
+    totals = checks.unit_sums("transitions", table)
     widths = np.count_nonzero(table, axis=-1)
     if features is None:
         shape = states, actions, widths.max(), (widths - 1).sum()
@@ -29,19 +28,15 @@ def from_table(
     if features is None:
         s, a, i = np.nonzero(real & (np.arange(p.shape[2]) > 0))
         phi, theta = np.zeros((*p.shape, max(len(i), 1))), np.zeros(max(len(i), 1))
-        phi[s, a, i, np.arange(len(i))], theta[: len(i)] = (
-            1,
-            np.log(p[s, a, i]) - np.log(p[s, a, 0]),
-        )
+        phi[s, a, i, np.arange(len(i))] = 1
+        theta[: len(i)] = np.log(p[s, a, i]) - np.log(p[s, a, 0])
     else:
         given = checks.floats("features", features, (*table.shape, "d"))
-        checks.fits_in_memory("the Hessian", given.shape[3], given.shape[3], copies=6)
+        check_room(given.shape[3])
         phi = np.take_along_axis(given, order[..., None], axis=2)
         flat = (x.reshape(states * actions, *x.shape[2:]) for x in (phi, p, real))
-        data, limit = (
-            Likelihood.from_counts(*flat),
-            np.inf if bound is None else checks.positive("bound", bound),
-        )
+        data = Likelihood.from_counts(*flat)
+        limit = np.inf if bound is None else checks.positive("bound", bound)
         penalty = 1e-10 * (np.square(data.features).max() or 1) * np.eye(data.dim)
         theta = minimise(data, penalty, np.zeros(data.dim), bound=limit)
     return phi, np.where(real, order, -1), p, theta

@@ -13,11 +13,14 @@ from numpy.typing import ArrayLike
 from mnlnb import checks
 from mnlnb.checks import Array, Indices
 from mnlnb.estimators.certified import CertifiedOMD
-from mnlnb.online import TIE, first_best
+from mnlnb.kernels import TIE
+from mnlnb.online import first_best
 
 
 @dataclass(frozen=True, eq=False)
 class CertifiedPolicy:
+    """What `label_until` returns."""
+
     policy: Indices
     gaps: Array  # the certified gap of the greedy policy after 0, 1, 2, ... labels
     reached: bool  # False if the labels ran out, or the data refuted the model
@@ -25,10 +28,12 @@ class CertifiedPolicy:
 
     @property
     def gap(self) -> float:
+        """The final policy's certified gap."""
         return float(self.gaps[-1])
 
     @property
     def labels(self) -> int:
+        """How many labels were asked for."""
         return len(self.gaps) - 1
 
 
@@ -36,10 +41,7 @@ def _checked(features: ArrayLike, weights: ArrayLike | None, dim: int | str) -> 
     phi = checks.floats("features", features, ("X", "A", dim))
     checks.integer("the size of features", phi.size)
     checks.has_room("features", *phi.shape, copies=3)
-    shares = (
-        np.ones(len(phi)) if weights is None else checks.floats("weights", weights, phi.shape[:1])
-    )
-    checks.refuse_where("weights", shares, shares < 0, "must not be negative")
+    shares = checks.weights("weights", weights, len(phi))
     return phi, shares / checks.positive("the sum of weights", shares.sum())
 
 
@@ -57,9 +59,8 @@ def certified_gap(
 ) -> float:
     """An upper bound on the best mean reward less the policy's, whenever the set holds theta*."""
     phi, shares = _checked(features, weights, estimator.dim)
-    gains = _most_gained(
-        estimator, phi, checks.indices("policy", policy, phi.shape[:1], phi.shape[1])
-    )
+    picks = checks.indices("policy", policy, phi.shape[:1], phi.shape[1])
+    gains = _most_gained(estimator, phi, picks)
     return np.inf if estimator.refuted else float(shares @ gains.max(axis=1))
 
 
@@ -80,10 +81,8 @@ def label_until(
     1 - delta. The answers must be independent draws from the Bradley-Terry model.
     """
     phi, shares = _checked(features, weights, "d")
-    epsilon, most_labels = (
-        checks.positive("epsilon", epsilon),
-        checks.integer("most_labels", most_labels, 0),
-    )
+    epsilon = checks.positive("epsilon", epsilon)
+    most_labels = checks.integer("most_labels", most_labels, 0)
     estimator, gaps = CertifiedOMD(phi.shape[2], bound, delta), list[float]()
     while True:
         policy = first_best(phi @ estimator.theta)

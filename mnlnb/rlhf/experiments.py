@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mnlnb import checks, kernels
 from mnlnb.checks import Array, Indices
-from mnlnb.estimators.newton import factor_of, minimise
+from mnlnb.estimators.newton import check_room, factor_of, minimise
 from mnlnb.model import Likelihood
 from mnlnb.rlhf.blocked import Track
 from mnlnb.rlhf.optimisers import SGD, Adam, comparisons, epoch, hessian_direction, mean_gradient
@@ -48,7 +48,7 @@ def run_collection(
     _one_of("estimator", estimator, "MLE", "OMD")
     rows, labels = comparisons(Z, y)
     ends, dim = _round_ends(len(rows), budget, batch), rows.shape[1]
-    checks.fits_in_memory("the Hessian", dim, dim, copies=6)
+    check_room(dim)
     checks.has_room("Z", *rows.shape, copies=6 if estimator == "MLE" else 2)
     model, track = RewardModel(ridge), Track.start(dim, checks.positive("ridge", ridge))
     order, thetas = np.random.default_rng(seed).permutation(len(rows)), []

@@ -102,7 +102,7 @@ class OnePassReward:
 
     @property
     def _track(self) -> Track:
-        best = self._best
+        best = self._best  # first, since it is what reports an unfitted model
         return self._tracks[best]
 
     @property
@@ -158,6 +158,7 @@ class OnePassReward:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """The model whose state `to_arrays` gave. Every array is checked."""
         if (version := checks.integer("format", arrays["format"][()])) > FORMAT:
             raise ValueError(
                 f"it has format {version}, and this release reads up to {FORMAT}; upgrade mnlnb"

@@ -10,6 +10,8 @@ from mnlnb.checks import Array
 
 
 class SGD:
+    """A step of a fixed `rate` downhill."""
+
     def __init__(self, rate: float) -> None:
         self.rate = checks.positive("rate", rate)
 
@@ -41,6 +43,7 @@ def comparisons(Z: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
 
 
 def mean_gradient(theta: ArrayLike, Z: ArrayLike, y: ArrayLike) -> Array:
+    """The slope of the mean log-loss at theta, (d,)."""
     rows, labels = comparisons(Z, y)
     return (expit(rows @ checks.floats("theta", theta, rows.shape[1:])) - labels) @ rows / len(rows)
 

@@ -49,11 +49,9 @@ class RewardModel(OnePassReward, ClassifierMixin, BaseEstimator):
         right = agreement(logits, checks.unit_interval("y", y, logits.shape))
         if not len(right):
             raise ValueError("Z has no rows")
-        if sample_weight is None:
-            return float(right.mean())
-        return float(
-            np.average(right, weights=checks.floats("sample_weight", sample_weight, right.shape))
-        )
+        weights = checks.weights("sample_weight", sample_weight, len(right))
+        checks.positive("the sum of sample_weight", weights.sum())
+        return float(np.average(right, weights=weights))
 
     def save(self, path: storage.PathLike) -> None:
         """Write one .npz to exactly this path. If that fails, an existing file is untouched."""

@@ -219,3 +219,19 @@ def test_a_file_of_format_1_still_loads_and_resumes():
     Z, y = comparisons()
     stored = RewardModel.load(Path(__file__).with_name("format_1.npz"))  # the first 100 rows
     assert_same(stored.partial_fit(Z[100:], y[100:]), RewardModel().fit(Z, y))
+
+
+def test_a_file_of_format_2_still_loads_and_resumes():
+    (Z, y), path = comparisons(), Path(__file__).with_name("format_2.npz")  # the first 100 rows
+    with np.load(path) as arrays:
+        assert arrays["format"] == 2 and arrays["bases"].any()
+    assert_same(RewardModel.load(path), RewardModel(bound=3).fit(Z[:100], y[:100]))
+    resumed = RewardModel.load(path).partial_fit(Z[100:], y[100:])
+    assert_same(resumed, RewardModel(bound=3).fit(Z, y))
+
+
+@pytest.mark.parametrize(("weight", "message"), [(0, "the sum of"), (-1, "must not be negative")])
+def test_score_refuses_weights_that_give_no_mean(weight, message):
+    Z, y = comparisons()
+    with pytest.raises(ValueError, match=message):
+        RewardModel().fit(Z, y).score(Z, y, np.full(len(y), weight))
