@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+BOOK_READY := .venv/book-ready
 CHAPTERS ?=
+PAIRS ?=
 
-.PHONY: reproduce test test-slow test-kernel test-lm lab rebuild notebooks figures benchmark
+.PHONY: reproduce test test-slow test-kernel test-lm test-package test-browser
+.PHONY: book lab rebuild notebooks figures benchmark
 
 reproduce: $(READY)  ## run the chapters at the quick size, into reproduced/
 	$(BIN)/mnlnb reproduce $(CHAPTERS)
@@ -12,8 +15,17 @@ test: $(READY)  ## lint, types, unit tests, and every stored notebook output
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
-	$(BIN)/pytest --nbval notebooks
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope --nbval notebooks
+
+test-package: $(READY)  ## a wheel and a git URL, installed into a new environment
+	$(BIN)/pytest -m package
+
+test-browser: $(BOOK_READY)  ## every page of the book, and every slider, in Chromium
+	$(BIN)/pytest -m browser
+
+book: $(BOOK_READY)  ## build/book/index.html, from the stored outputs
+	$(BIN)/python -m book
 
 test-slow: $(READY)  ## the long statistical tests, and the quick ones with no compiler
 	$(BIN)/pytest -m slow
@@ -43,12 +55,17 @@ figures: $(READY)
 	rm -rf build/full
 	$(BIN)/mnlnb reproduce $(or $(CHAPTERS),$(sort $(SIMULATED))) --full --out build/full
 	cp build/full/figures/* figures/
+	cp build/full/*.manifest.json figures/manifests/
 
-benchmark: $(READY)  ## rewrites benchmarks/results/, which the chapters read
-	$(BIN)/python -m benchmarks
+benchmark: $(READY)  ## rewrites benchmarks/results/, which the chapters read, and docs/performance.md
+	$(BIN)/python -m benchmarks $(if $(PAIRS),--pairs "$(PAIRS)")
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@
+
+$(BOOK_READY): $(READY) requirements-book.txt
+	$(BIN)/pip install --quiet -c requirements.txt -r requirements-book.txt
 	touch $@
