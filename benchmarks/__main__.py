@@ -1,35 +1,55 @@
-"""Measure the named tables, or all of them, on one thread, and rewrite results/."""
+"""Measure the named tables, or all of them, and rewrite results/ and docs/performance.md."""
 
-import sys
-from pathlib import Path
+import argparse
+from functools import partial
 
 import pandas as pd
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
 from threadpoolctl import threadpool_limits
 
-from benchmarks import agents, certified, growth, preferences, reward_cost, reward_model
+from benchmarks import (
+    agents,
+    certified,
+    chapters,
+    commands,
+    estimators,
+    growth,
+    report,
+    reward_cost,
+    reward_model,
+    timing,
+)
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all")
+parser.add_argument("--pairs", metavar="FILE", help="local preferences for chapter 07 at full size")
+given = parser.parse_args()
 
 TABLES = {
+    "machine": timing.machine,
+    "first_impression": commands.first_impression,
+    "agents_at_scale": agents.agents_at_scale,
+    "estimators_at_scale": estimators.estimators_at_scale,
+    "commands": commands.commands,
     "against_numpy": agents.against_numpy,
     "agents": agents.each_agent,
     "certified_bandit": certified.bandit,
     "certified_cost": certified.cost,
     "certified_regret": certified.regret,
-    "fit_command": preferences.fit_command,
     "episode_cost": growth.episode_cost,
     "estimator_cost": growth.estimator_cost,
     "reward_accuracy": reward_model.accuracy,
     "reward_cost": reward_cost.reward_cost,
     "reward_throughput": reward_model.throughput,
     "reward_upkeep": reward_model.upkeep,
+    "chapters": partial(chapters.chapters, given.pairs),  # last, since they draw the others
 }
 
-if unknown := set(sys.argv[1:]) - set(TABLES):
-    sys.exit(f"unknown table {', '.join(unknown)}; the tables are {', '.join(TABLES)}")
-for name in sys.argv[1:] or TABLES:
+if unknown := set(given.tables) - set(TABLES):
+    parser.error(f"unknown table {', '.join(unknown)}; the tables are {', '.join(TABLES)}")
+for name in given.tables or TABLES:
     with threadpool_limits(1):
         table = pd.DataFrame(TABLES[name]())
-    table.to_csv(
-        Path(__file__).parent / "results" / f"{name}.csv", index=False, float_format="%.4g"
-    )
+    table.to_csv(report.RESULTS / f"{name}.csv", index=False, float_format="%.4g")
     print(name, table.to_string(index=False, float_format="{:.4g}".format), sep="\n", flush=True)
+    report.PAGE.write_text(report.filled(report.PAGE.read_text(encoding="utf-8")), encoding="utf-8")

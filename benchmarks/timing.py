@@ -1,14 +1,21 @@
 """How every benchmark measures time and memory."""
 
+import os
+import platform
+import re
 import subprocess
 import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_info
+
+from mnlnb.provenance import versions
 
 Job = Callable[[], object]
 MNLNB = sys.executable, "-m", "mnlnb"
@@ -65,3 +72,16 @@ def sizes(**usual: int) -> Iterator[tuple[str, dict[str, int]]]:
     yield "usual", usual
     for name, value in usual.items():
         yield f"10 {name}", usual | {name: 10 * value}
+
+
+def machine() -> Iterator[dict]:
+    about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    processor = re.findall(r"model name\s*: (.*)", about) or [platform.machine()]
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    used = versions()
+    for what, which in {
+        "Processor": f"{processor[0]}, {os.cpu_count()} cores",
+        "OpenBLAS kernel": ", ".join(sorted(kernels)),
+        "Versions": ", ".join(f"{name} {used[name]}" for name in ("python", "numpy", "numba")),
+    }.items():
+        yield {"what": what, "which": which}

@@ -4,8 +4,10 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+from benchmarks import report
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def text(page):
@@ -26,3 +28,18 @@ def test_linked_files_and_tests_exist(page):
         assert (page.parent / target).exists()
         if label.startswith("`test_"):
             assert f"def {label.strip('`')}(" in text(page.parent / target)
+
+
+def test_the_performance_page_shows_the_measured_tables():
+    page = text(report.PAGE)
+    assert report.filled(page) == page
+    assert all(f"<!-- {name} -->\n\n| " in page for name in report.VIEWS)
+
+
+def test_the_readme_s_first_example_has_at_most_ten_lines_and_learns():
+    matplotlib.use("agg")
+    example = re.search(r"(?s)```python\n(.*?)```", text(ROOT / "README.md"))[1]
+    exec(example, names := {})
+    regret = names["result"].summary()["regret"]
+    assert len(example.splitlines()) <= 10
+    assert max(regret["OnePassUCB, tuned"], regret["CertifiedUCB"]) < regret["greedy"] / 2
