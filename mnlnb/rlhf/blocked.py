@@ -109,6 +109,13 @@ class Track:
         basis = np.eye(len(root)) if self.basis is None else self.basis
         return np.ascontiguousarray(blas.dtrsm(1.0, root, basis))
 
+    def undo_rounding(self, ridge: float) -> None:
+        """Files of format 1 may hold a P that rounding has made just indefinite. Lift it."""
+        if lapack.dpotrf(self.inverse)[1]:
+            least, most = np.linalg.eigvalsh(self.inverse, "U")[[0, -1]]
+            if -1e-9 / ridge < least and 0 < most < 2 / ridge:
+                self.inverse += (2 * abs(least) + 1e-15 * most) * np.eye(len(self.theta))
+
     def could_follow(self, ridge: float) -> bool:
         """Whether P is positive definite and no larger than it starts, as learning leaves it."""
         with np.errstate(all="ignore"):

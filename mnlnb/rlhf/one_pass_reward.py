@@ -212,6 +212,8 @@ def _stored_tracks(arrays: Mapping[str, Any], ridges: Array, version: int) -> li
         if bases[i].any():
             track.basis = np.zeros((dim, dim))
             track.basis[upper] = bases[i]
+        if version == 1:
+            track.undo_rounding(ridges[i])
         if not track.could_follow(ridges[i]):
             raise ValueError(f"inverses[{i}] is not positive definite, or does not fit its ridge")
     return tracks
