@@ -1,6 +1,7 @@
-"""What the chapters share: one look for figures, saving them, sliders, and timing tables."""
+"""What the chapters share: one look for figures, saving them, sliders, sizes and timings."""
 
 import inspect
+import pickle
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -72,6 +73,13 @@ def explore(draw: Callable[..., object], **stops: Sequence[Any]) -> None:
     look = {"continuous_update": False, "style": {"description_width": "initial"}}
     controls = {name: ipywidgets.SelectionSlider(**s, **look) for name, s in sliders.items()}
     display(ipywidgets.interactive(redraw, **controls))
+
+
+def array_bytes(thing: object) -> int:
+    """The size of all the arrays that something holds."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickle.dumps(thing, 5, buffer_callback=arrays.append)
+    return sum(array.raw().nbytes for array in arrays)
 
 
 def benchmark_table(name: str) -> pd.DataFrame:

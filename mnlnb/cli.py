@@ -1,11 +1,15 @@
 """The `mnlnb` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from mnlnb.preferences.reader import Preferences
 
 app = typer.Typer(
     add_completion=False,
@@ -71,6 +75,7 @@ def reproduce(
     from mnlnb.notebook_files import find_chapters
     from mnlnb.reproduce import ChapterError, choose_parameters, execute
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a job queue sends: tidy up
     failed = False
     with plain_errors():
         given = {}
@@ -129,16 +134,12 @@ Out = Annotated[
 ]
 
 
-def _carry_out(
-    action: str, file: str, columns: list[str] | None, encoding: str, split: str, *rest: Any
-) -> None:
-    from mnlnb.preferences import commands, reader
+def _records(file: str, columns: list[str] | None, encoding: str, split: str) -> "Preferences":
+    from mnlnb.preferences.reader import Preferences
 
-    with plain_errors():
-        if bad := [text for text in columns or () if "=" not in text]:
-            raise ValueError(f"--column takes ROLE=NAME, not {bad[0]!r}")
-        named = dict(text.split("=", 1) for text in columns or ())
-        getattr(commands, action)(reader.Preferences(file, named, encoding, split), *rest)
+    if bad := [text for text in columns or () if "=" not in text]:
+        raise ValueError(f"--column takes ROLE=NAME, not {bad[0]!r}")
+    return Preferences(file, dict(text.split("=", 1) for text in columns or ()), encoding, split)
 
 
 @app.command()
@@ -159,6 +160,8 @@ def fit(
     split: Split = "train",
 ) -> None:
     """Learn a reward model from labelled preferences, in one pass."""
+    from mnlnb.preferences import commands
+
     given = {
         "encoder": encoder,
         "layers": layers,
@@ -166,7 +169,8 @@ def fit(
         "response_tokens": response_tokens,
     }
     settings = {name: value for name, value in given.items() if value is not None}
-    _carry_out("fit", file, columns, encoding, split, model, resume, settings)
+    with plain_errors():
+        commands.fit(_records(file, columns, encoding, split), model, resume, settings)
 
 
 @app.command()
@@ -179,7 +183,10 @@ def evaluate(
     split: Split = "train",
 ) -> None:
     """Accuracy and log-loss on labelled preferences, beside "the longer wins"."""
-    _carry_out("evaluate", file, columns, encoding, split, model, as_json)
+    from mnlnb.preferences import commands
+
+    with plain_errors():
+        commands.evaluate(_records(file, columns, encoding, split), model, as_json)
 
 
 @app.command()
@@ -192,7 +199,10 @@ def rank(
     split: Split = "train",
 ) -> None:
     """Order each prompt's candidate responses, best first."""
-    _carry_out("rank", file, columns, encoding, split, model, out)
+    from mnlnb.preferences import commands
+
+    with plain_errors():
+        commands.rank(_records(file, columns, encoding, split), model, out)
 
 
 @app.command()
@@ -206,4 +216,7 @@ def select(
     split: Split = "train",
 ) -> None:
     """Write the unlabelled pairs most worth labelling, ready for `fit --resume`."""
-    _carry_out("select", file, columns, encoding, split, model, n, out)
+    from mnlnb.preferences import commands
+
+    with plain_errors():
+        commands.select(_records(file, columns, encoding, split), model, n, out)

@@ -9,7 +9,6 @@ from typing import Any
 
 import jupytext
 import nbformat
-import papermill
 from nbformat import NotebookNode
 
 from mnlnb.shipped import shipped
@@ -41,7 +40,11 @@ def find_chapters(names: Sequence[str]) -> list[Path]:
         else:
             listing = ", ".join(source.stem for source in sources)
             raise ValueError(f"unknown chapter {name!r}; the chapters are {listing}")
-    return list(dict.fromkeys(chosen)) or sources
+    by_name: dict[str, Path] = {}
+    for source in chosen:
+        if not (first := by_name.setdefault(source.stem, source)).samefile(source):
+            raise ValueError(f"{first} and {source} have one name, so one would replace the other")
+    return list(by_name.values()) or sources
 
 
 def read_source(source: Path) -> NotebookNode:
@@ -51,17 +54,31 @@ def read_source(source: Path) -> NotebookNode:
 
 
 def parameters_of(source: Path) -> dict[str, Parameter]:
+    cells = [c for c in read_source(source).cells if "parameters" in c.metadata.get("tags", ())]
     found = {}
-    for name, line in papermill.inspect_notebook(read_source(source)).items():
-        full = line["help"].partition("full:")[2].strip() or line["default"]
-        found[name] = Parameter(ast.literal_eval(line["default"]), ast.literal_eval(full))
+    for line in cells[0].source.splitlines() if cells else ():
+        try:
+            match ast.parse(line).body:
+                case []:
+                    continue
+                case [
+                    ast.Assign(targets=[ast.Name(name)], value=value)
+                    | ast.AnnAssign(target=ast.Name(name), value=ast.expr() as value)
+                ]:
+                    quick = ast.literal_eval(value)
+                    full = line.encode()[value.end_col_offset :].decode().partition("full:")[2]
+                    found[name] = Parameter(quick, ast.literal_eval(full) if full else quick)
+        except (SyntaxError, ValueError):
+            form = "name = literal  # comment; full: literal"
+            raise ValueError(f"{source}: the parameter {line!r} must be like {form!r}") from None
     return found
 
 
 def cell_lines(source: Path) -> list[int]:
-    """The line number of each cell's `# %%` marker."""
+    """The line number of each cell's `# %%` marker, and 0 for what comes before the first."""
     lines = source.read_text(encoding="utf-8").splitlines()
-    return [number for number, line in enumerate(lines, 1) if re.match(r"# %%(\s|$)", line)]
+    marks = [number for number, line in enumerate(lines, 1) if re.match(r"# %%(\s|$)", line)]
+    return [0] * (len(read_source(source).cells) - len(marks)) + marks
 
 
 def write_executed(notebook: NotebookNode, path: Path) -> None:

@@ -8,10 +8,15 @@ import shutil
 import site
 import subprocess
 import sys
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+import cloudpickle
 
 from mnlnb.shipped import PACKAGE
 
@@ -35,10 +40,41 @@ def library_digest() -> str:
     return digest([(name, path.read_text(encoding="utf-8")) for name, path in code])
 
 
+def imports_so_far() -> object:
+    """A value that changes whenever a module is imported."""
+    return len(sys.modules), id([*sys.modules.values()][-1])
+
+
 def own_modules() -> dict[str, str]:
     """The digest of each loaded module that is the user's own, and not an installed package."""
-    files = (getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values())
-    return {file: found for file in files if isinstance(file, str) and (found := _if_own(file))}
+    return {str(module.__file__): found for module, found in _own(imports_so_far())}
+
+
+@contextmanager
+def own_modules_by_value() -> Iterator[None]:
+    """Within it, cloudpickle takes their code and data as they now are, not just their names."""
+    fresh = [
+        module
+        for module, _ in _own(imports_so_far())
+        if str(module.__file__).endswith(".py")
+        and sys.modules.get(module.__name__) is module
+        and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    ]
+    try:
+        for module in fresh:
+            cloudpickle.register_pickle_by_value(module)
+        yield
+    finally:
+        for module in fresh:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+@lru_cache(maxsize=1)
+def _own(imports: object) -> list[tuple[ModuleType, str]]:
+    """They take milliseconds to list, and change only with the `imports`."""
+    modules = {m for m in sys.modules.copy().values() if type(m) is ModuleType}
+    files = {m: vars(m).get("__file__") for m in modules - {sys.modules["__main__"]}}
+    return [(m, found) for m, file in files.items() if file and (found := _if_own(file))]
 
 
 @cache

@@ -3,11 +3,13 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_SEEDS = 10**6
+_played = WeakValueDictionary[int, Agent]()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,5 +113,10 @@ def _one_run(
         arguments = [problem.known]
     else:
         arguments = []
-    result = run(problem, make(*arguments), episodes, seed)
+    agent = make(*arguments)
+    if id(agent) in _played:  # in one process it would go on learning, and in many it would not
+        raise ValueError("an agent has played before: its maker must return a fresh one each time")
+    with suppress(TypeError):  # a class with slots cannot be watched
+        _played[id(agent)] = agent
+    result = run(problem, agent, episodes, seed)
     return result.regret, result.seconds

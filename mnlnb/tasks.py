@@ -1,13 +1,13 @@
 """Independent tasks, with the same results in one process, in many, or on a Dask cluster."""
 
 import os
-import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from pathlib import Path
 from pickle import PicklingError
@@ -34,8 +34,8 @@ def each(
     """`function` on every combination of the arguments, the last varying fastest.
 
     `jobs` and `scheduler` are as for `sweep`. The function must make its own random generator
-    from its arguments, and change nothing outside itself. `mnlnb reproduce --resume` reuses results
-    that are numbers, text, arrays, or tuples, lists and dictionaries of those.
+    from its arguments, read no file and change nothing outside itself. `mnlnb reproduce --resume`
+    reuses results that are numbers, text, arrays, or tuples, lists and dictionaries of those.
     """
     return run_tasks(function, list(product(*ranges)), jobs, scheduler)
 
@@ -57,8 +57,10 @@ def run_tasks(
     settings, ledger, results = chapter_settings(), None, {}
     if settings:
         scheduler = scheduler or settings.scheduler
-        with suppress(PicklingError, TypeError):  # such work still runs, in one process
+        try:
             ledger = Ledger(settings.ledger, (function, cases))
+        except (PicklingError, TypeError) as error:
+            warnings.warn(f"--resume cannot reuse these results: {error}", stacklevel=3)
         results = ledger.read() if ledger and settings.resume else {}
         with Path(settings.staging, "tasks").open("a") as tally:
             print(len(cases), len(results), file=tally)
@@ -69,7 +71,7 @@ def run_tasks(
     for index, result, modules in finished:
         results[index] = result
         if ledger:
-            ledger.write(index, kept(result), modules | _loaded(len(sys.modules))[1])
+            ledger.write(index, kept(result), provenance.own_modules() | modules)
     return [results[index] for index in range(len(cases))]
 
 
@@ -78,39 +80,57 @@ def _as_finished(
 ) -> Iterator[tuple[int, Any, dict[str, str]]]:
     if jobs is not None and (not isinstance(jobs, int) or jobs == 0):
         raise ValueError(f"jobs must be a number of processes, or -1 for all cores, not {jobs!r}")
-    with _loaded(len(sys.modules))[0].limit(limits=1):
+    with _one_thread():
         if not scheduler and (len(cases) == 1 or effective_n_jobs(jobs) == 1):
             yield from (_task(function, index, case) for index, case in cases.items())
             return
-        parcel = provenance.library_digest(), cloudpickle.dumps(function)
-        work = [delayed(partial(_sent, *parcel, *item))() for item in cases.items()]
+        parcel = provenance.library_digest(), _packed(function)
+        work = [delayed(partial(_sent, *parcel, i, _packed(case)))() for i, case in cases.items()]
         with cluster.connected(scheduler) if scheduler else nullcontext() as backend:
             local = {"max_nbytes": None, "initializer": _follow, "initargs": (os.getpid(),)}
             options = {"backend": backend, "pre_dispatch": "all"} if scheduler else local
-            yield from Parallel(jobs, return_as="generator_unordered", **options)(work)
+            on_disk = cache(provenance.file_digest)
+            for done in Parallel(jobs, return_as="generator_unordered", **options)(work):
+                for file, loaded in done[2].items():
+                    if on_disk(file) not in (loaded, None):
+                        raise RuntimeError(f"a worker holds an older {file}: restart the workers")
+                yield done
+
+
+def _packed(work: Any) -> bytes:
+    """With the user's own modules inside, if they can go, so that workers need no copy of them."""
+    with suppress(PicklingError, TypeError), provenance.own_modules_by_value():
+        return cloudpickle.dumps(work)
+    return cloudpickle.dumps(work)
+
+
+def _one_thread() -> Any:
+    return _pools(provenance.imports_so_far()).limit(limits=1)
 
 
 @lru_cache(maxsize=1)
-def _loaded(modules: int) -> tuple[ThreadpoolController, dict[str, str]]:
-    """Thread pools and the user's modules take milliseconds to list, and change only on import."""
-    return ThreadpoolController(), provenance.own_modules()
+def _pools(imports: object) -> ThreadpoolController:
+    """They take milliseconds to list, and change only with the `imports`."""
+    return ThreadpoolController()
 
 
 def _task(function: Callable[..., Any], index: int, case: Any) -> tuple[int, Any, dict[str, str]]:
     mark = _inside_a_task.set(True)
     try:
-        return index, function(*case), _loaded(len(sys.modules))[1]
+        return index, function(*case), provenance.own_modules()
     finally:
         _inside_a_task.reset(mark)
 
 
-def _sent(library: str, pickled: bytes, index: int, case: Any) -> tuple[int, Any, dict[str, str]]:
+def _sent(
+    library: str, function: bytes, index: int, case: bytes
+) -> tuple[int, Any, dict[str, str]]:
     """A task on a worker, which stays on one BLAS thread: others may be running beside it."""
     if library != provenance.library_digest():
         raise RuntimeError("a worker has another version of mnlnb: install the same, and restart")
-    function = cloudpickle.loads(pickled)
-    _loaded(len(sys.modules))[0].limit(limits=1)
-    return _task(function, index, case)
+    work = cloudpickle.loads(function), index, cloudpickle.loads(case)
+    _one_thread()
+    return _task(*work)
 
 
 def _follow(parent: int) -> None:

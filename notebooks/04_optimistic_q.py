@@ -24,7 +24,6 @@ scaling_episodes = 1_000  # episodes in a run that varies d, H, kappa or S; full
 jobs = -1  # processes; -1 is one for each core
 
 # %%
-import pickle
 from functools import partial
 from types import SimpleNamespace
 
@@ -36,7 +35,7 @@ from scipy.special import softmax
 
 import mnlnb
 from mnlnb import MDP, UCRLMNL, OnePassUCB, Theory, ladder, plots, river_swim, run, sweep
-from mnlnb.chapter import benchmark_table, explore, show, use_style
+from mnlnb.chapter import array_bytes, benchmark_table, explore, show, use_style
 
 use_style()
 
@@ -850,7 +849,7 @@ if enough_data:
 # The talk calls the cost of a round constant. That means **constant in $k$**. With $A$ actions,
 # planning computes a norm for every stage, state, action and successor, which takes $O(HSAUd^2)$
 # operations an episode. So regret is free of $S$, but time is not. The memory is one vector and one
-# matrix for each stage. We count the bytes needed to save the whole agent, with its copy of the
+# matrix for each stage. We count the bytes of all the arrays in the agent, with its copy of the
 # features and its planning tables, beside those of a log with one state and one action a step,
 # which an MLE on the raw data would need.
 
@@ -859,11 +858,11 @@ mdp, rows = ladder(), []
 agent = OnePassUCB(mdp.known, 0.1)
 for k in 100, 300, 1_000, 3_000, 10_000:
     run(mdp, agent, k + 1 - agent.episode, seed=k)
-    rows.append((k, len(pickle.dumps(agent)), 8 * k * (2 * mdp.known.horizon + 1)))
+    rows.append((k, array_bytes(agent), 8 * k * (2 * mdp.known.horizon + 1)))
 memory = pd.DataFrame(rows, columns=["k", "OnePassUCB", "log of all episodes"]).set_index("k")
 print(f"the estimates and Hessians take {agent.theta.nbytes + agent.hessian.nbytes:,} bytes")
 print((memory / memory.iloc[0]).round(2).add_suffix(", growth").to_string())
-assert np.ptp(memory["OnePassUCB"]) <= 8  # only the episode counter gets longer
+assert np.ptp(memory["OnePassUCB"]) == 0
 assert memory["OnePassUCB"].min() >= agent.theta.nbytes + agent.hessian.nbytes
 counts = [OnePassUCB(wide_ladder(0, copies).known, 0.1).forecast()[2].size for copies in (1, 8)]
 print(f"feature norms computed in each plan: {counts[0]:,} at S = 6, and {counts[1]:,} at S = 48")

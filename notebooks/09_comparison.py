@@ -22,7 +22,6 @@ side_episodes = 600  # episodes in a run of the other experiments; full: 3_000
 jobs = -1  # processes; -1 is one for each core
 
 # %%
-import pickle
 import warnings
 from functools import partial
 
@@ -44,7 +43,7 @@ from mnlnb.baselines import (
     UCRLVTRPlus,
     Uniform,
 )
-from mnlnb.chapter import benchmark_table, show, use_style
+from mnlnb.chapter import array_bytes, benchmark_table, show, use_style
 
 use_style()
 
@@ -521,7 +520,7 @@ show(fig, "09_regret_curves", caption, per_seed(results, 3))
 #
 # The times come from the stored benchmark, whose random MDP is larger than ours. They include
 # playing the episode and computing its regret; the uniform agent shows what that costs. Memory is
-# the bytes needed to save an agent, less those of the problem's description.
+# the bytes of all an agent's arrays, less those of the problem's description.
 
 # %%
 timed = {
@@ -535,8 +534,8 @@ for name, mdp in timed.items():
         agent, sizes = make(mdp.known), []
         for more in 10, 90:
             run(mdp, agent, more, seed=more)
-            sizes.append(len(pickle.dumps(agent)) - len(pickle.dumps(agent.known)))
-        assert abs(sizes[1] - sizes[0]) <= 8  # ten times the episodes, and no more memory
+            sizes.append(array_bytes(agent) - array_bytes(agent.known))
+        assert sizes[1] == sizes[0]  # ten times the episodes, and no more memory
         rows.append((name, label, sizes[1]))
 cost = pd.DataFrame(rows, columns=["problem", "agent", "bytes"]).query("agent != 'greedy'")
 memory = cost.pivot_table("bytes", "agent", "problem", sort=False)

@@ -10,6 +10,7 @@ import zlib
 from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
@@ -18,11 +19,14 @@ from mnlnb import OnePassUCB, each, ladder, provenance, sweep
 from mnlnb.manifests import describe, publish
 from mnlnb.run_settings import VARIABLE, RunSettings
 
-CALLS = []
+
+def calls():
+    return list(map(int, Path("calls").read_text().split()))
 
 
 def square(x):
-    CALLS.append(x)
+    with open("calls", "a") as log:
+        print(x, file=log)
     return {"x": np.float64(x), "square": np.array([x * x])}
 
 
@@ -30,7 +34,7 @@ def square(x):
 def settings(tmp_path, monkeypatch):
     """Give the tests what a chapter gets under `mnlnb reproduce`."""
     (tmp_path / "sweeps").mkdir()
-    CALLS.clear()
+    monkeypatch.chdir(tmp_path)
 
     def use(resume):
         chosen = RunSettings(str(tmp_path), str(tmp_path / "ledger"), resume)
@@ -46,12 +50,12 @@ def entries(folder):
 
 def test_only_a_resumed_run_reads_the_ledger(settings, monkeypatch):
     first = each(square, [2, 3])
-    assert repr(each(square, [2, 3])) == repr(first) and CALLS == [2, 3]
+    assert repr(each(square, [2, 3])) == repr(first) and calls() == [2, 3]
     settings(resume=False)
     each(square, [2, 3])
     monkeypatch.delenv(VARIABLE)
     each(square, [2, 3])
-    assert CALLS == [2, 3] * 3
+    assert calls() == [2, 3] * 3
 
 
 def test_the_tests_and_so_nbval_never_inherit_a_ledger():
@@ -86,7 +90,7 @@ def test_a_damaged_entry_is_worked_out_again_and_runs_no_code(settings, tmp_path
     flipped.write_bytes(bytes(b ^ (i == 40) for i, b in enumerate(flipped.read_bytes())))
     trap.write_bytes(zlib.compress(pickle.dumps((Trap(), {}))))
     assert repr(each(square, range(5))) == expected
-    assert CALLS == [0, 1, 2, 3, 4, 0, 1, 2, 3]
+    assert calls() == [0, 1, 2, 3, 4, 0, 1, 2, 3]
 
 
 def test_other_data_under_the_same_code_are_not_reused(settings):
@@ -101,13 +105,36 @@ def test_an_edit_to_a_module_of_the_user_is_not_reused(settings, tmp_path, monke
     monkeypatch.syspath_prepend(tmp_path)
     for factor in 2, 300:
         (tmp_path / "my_agent.py").write_text(f"def times(x):\n    return {factor} * x\n")
-        sys.modules.pop("my_agent", None)
         assert each(lambda x: importlib.import_module("my_agent").times(x), [7]) == [7 * factor]
+        del sys.modules["my_agent"]
 
 
-def test_work_that_cannot_be_pickled_still_runs_in_one_process(settings):
+def test_functions_that_differ_only_in_a_constant_or_a_name_are_told_apart(settings):
+    texts = "2 * x", "3 * x", "x.real", "x.imag", "(lambda: 2)()", "(lambda: 3)()"
+    assert [each(eval(f"lambda x: {text}"), [7])[0] for text in texts] == [14, 21, 7, 0, 2, 3]
+
+
+def test_data_in_a_module_of_the_user_reach_the_workers_and_the_ledger(settings, monkeypatch):
+    Path("my_scale.py").write_text("SCALE = 1\ndef times(x):\n    return SCALE * x\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    mine = importlib.import_module("my_scale")
+    for mine.SCALE in 5, 7:
+        assert each(mine.times, [1, 2], jobs=2) == [mine.SCALE, 2 * mine.SCALE]
+
+
+def test_a_compiled_function_of_the_user_is_resumed(settings):
+    for factor in 2, 2, 3:
+        kernel = numba.njit(eval(f"lambda x: {factor} * x"))
+        assert each(lambda x, kernel=kernel: square(kernel(x))["x"], [1]) == [factor]
+    assert calls() == [2, 3]
+
+
+def test_what_cannot_be_recorded_still_runs_and_says_so(settings):
     lock = threading.Lock()
-    assert each(lambda x: (x, lock.locked()), [1]) == [(1, False)]
+    with pytest.warns(UserWarning, match="cannot reuse"):
+        assert each(lambda x: (x, lock.locked()), [1]) == [(1, False)]
+    with pytest.warns(UserWarning, match="cannot reuse"):
+        assert each(Path, ["a"]) == [Path("a")]
 
 
 def test_the_key_follows_code_parameters_library_and_packages_but_not_prose_or_jobs(monkeypatch):

@@ -126,3 +126,25 @@ def test_the_notebook_check_fails_when_a_pair_drifts_or_never_ran(source):
 @pytest.mark.parametrize("chapter", find_chapters([]), ids=lambda path: path.stem)
 def test_each_stored_notebook_was_built_from_its_source(chapter):
     assert pair_faults(chapter) == []
+
+
+def test_a_chapter_of_one_s_own_has_its_tuples_its_modules_and_its_first_lines(tmp_path):
+    (tmp_path / "beside.py").write_text("WIDTHS = 3, 4")
+    (tmp_path / "mine.py").write_text(
+        'import beside\n\n# %% tags=["parameters"]\nwidths = (1, 2)  # full: (3, 4)\nc = "#fff"\n'
+        "\n# %%\nassert (widths, c) == (beside.WIDTHS, '#fff')\nraise KeyError('the end')\n"
+    )
+    result = reproduce(tmp_path / "mine.py", "--full", "--out", tmp_path)
+    assert "failed at line 9" in result.output and "KeyError: 'the end'" in result.output
+
+
+@pytest.mark.parametrize("line", ["n = 10**3", "n = 1  # full: all of them", "n = ["])
+def test_a_parameter_that_is_no_literal_is_named(tmp_path, line):
+    (tmp_path / "mine.py").write_text(f'# %% tags=["parameters"]\n{line}\n')
+    result = reproduce(tmp_path / "mine.py", "--out", tmp_path)
+    assert result.exit_code == 2 and f"mine.py: the parameter {line!r}" in result.output
+
+
+def test_two_chapters_with_one_name_are_refused(built, source):
+    result = reproduce(source, built / source.name, "--out", source.parent)
+    assert result.exit_code == 2 and "have one name" in result.output

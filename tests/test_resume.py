@@ -110,10 +110,10 @@ def test_an_interrupt_stops_the_whole_command_and_publishes_nothing(folder):
     victim = start("91_next.py")
     wait_until(lambda: 3 in started())
     family = victim.children(recursive=True)
-    victim.send_signal(signal.SIGINT)
+    victim.send_signal(signal.SIGTERM)
     output = victim.communicate(timeout=60)[0]
     assert victim.returncode == 130
-    assert "--resume" in output and "Traceback" not in output
+    assert output.endswith("add --resume to go on from the finished runs\n")
     assert not Path("next").exists() and not list(folder.glob("reproduced/*.ipynb"))
     wait_until(lambda: all(map(ended, family)))
 

@@ -45,6 +45,7 @@ def test_summary_table_and_plot_show_cumulative_regret():
     ("agents", "episodes", "seeds", "message"),
     [
         ({"a": Stay()}, 5, 2, "fresh agent"),
+        ({"a": lambda only=Stay(): only}, 5, 2, "played before"),  # noqa: B008
         ({}, 5, 2, "at least one agent"),
         ({"a": Stay}, 0, 2, "episodes"),
         ({"a": Stay}, 5, [1, 1], "distinct"),

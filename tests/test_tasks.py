@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import threading
 import time
 from functools import partial
@@ -126,3 +127,16 @@ def test_a_missing_scheduler_or_worker_is_named_before_anything_runs(tmp_path, m
             result = CliRunner().invoke(app, words)
             assert result.exit_code == 2 and message in result.output
     assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_that_holds_an_older_module_of_the_user_is_refused(tmp_path):
+    def use(_):
+        sys.path.append(str(tmp_path))
+        return __import__("my_late_import").VALUE
+
+    (tmp_path / "my_late_import.py").write_text("VALUE = 1")
+    with local_cluster(1) as workers:
+        assert each(use, [0], scheduler=workers.scheduler_address) == [1]
+        (tmp_path / "my_late_import.py").write_text("VALUE = 22")
+        with pytest.raises(RuntimeError, match="older .*my_late_import.py"):
+            each(use, [0], scheduler=workers.scheduler_address)

@@ -2,9 +2,9 @@
 
 import ast
 import json
-import os
 import re
 import warnings
+from bisect import bisect_left
 from contextlib import suppress
 from typing import Any
 
@@ -100,7 +100,8 @@ def split_messages(prompt: list[Turn], sides: list[list[Turn]]) -> tuple[str, li
 
 def split_texts(sides: list[str]) -> tuple[str, list[str]]:
     """The prompt is the common start: up to the last "Assistant:" in it, or else its last space."""
-    start = os.path.commonprefix(sides)
+    low, high = min(sides), max(sides)  # what these two share, all share
+    start = low[: bisect_left(range(len(low)), True, key=lambda i: low[: i + 1] != high[: i + 1])]
     if mark := re.match(r"(?s)(.*)\nAssistant:", start):
         return mark[1].strip(), [side[mark.end() :].lstrip(" ") for side in sides]
     cut = max(start.rfind(" "), start.rfind("\n")) + 1
