@@ -680,7 +680,7 @@ height = softmax(grid @ phi.T, axis=-1) @ values  # (2.13)
 
 # %%
 found = {
-    "from the MLE alone": bent.maximise(phi, values, start=bent.centre),
+    "from (0, 3) alone": bent.maximise(phi, values, start=[0, 3]),
     "from several starts": bent.maximise(phi, values),
     "best of the grid": (height[level <= 1].max(), grid[level <= 1][height[level <= 1].argmax()]),
 }
@@ -713,8 +713,8 @@ caption = "A local set (green) after four samples, with ridge 0.1 and radius 6 c
 show(fig, "02_nonconvex_maximum", caption, found.rename_axis("search").reset_index())
 
 # %% [markdown]
-# The dent in the set is slight, but the second peak is serious: a climb from the MLE ends on the
-# wrong side of the set, with less than half the true maximum. A value that is too low is the
+# The dent in the set is slight, but the second peak is serious: a climb that starts at the top
+# of the set stays there, with less than half the true maximum. A value that is too low is the
 # dangerous error, since it breaks optimism. How often does it happen in problems that we did not
 # pick? The grid's best point is a lower bound on (2.13), so any answer below it is a miss.
 
