@@ -96,11 +96,14 @@ def slsqp_maximum(region: LocalSet, features, values) -> float:
     def peak(start, prize):
         inside = {"type": "ineq", "fun": lambda x: constraints(x)[0]}
         inside["jac"] = lambda x: constraints(x)[1]
-        return minimize(log_odds, start, (prize,), "SLSQP", True, constraints=inside, tol=1e-11).x
+        x = minimize(log_odds, start, (prize,), "SLSQP", True, constraints=inside, tol=1e-11).x
+        for share in 0, *np.logspace(-12, -0.1, 25):  # it may stop just outside
+            if constraints(point := x + share * (region.centre - x))[0].min() > -1e-12:
+                return point
+        return region.centre
 
     starts, better = [region.centre], np.eye(len(values))[values > values.min() + 1e-12]
     if len(values) > 2:
         starts += [peak(region.centre, only) for only in better]
     found = [region.centre, *(peak(start, values) for start in starts if len(better))]
-    found = [theta for theta in found if constraints(theta)[0].min() > -1e-8] or [region.centre]
     return (softmax(np.array(found) @ features.T) @ values).max()
