@@ -46,6 +46,14 @@ def unsigned(start: int, stop: int) -> range:
     return range(np.uint64(start), np.uint64(stop))
 
 
+@compiled
+def aligned(rows: int, columns: int) -> Array:
+    """Zeros that start on a cache line, so that no vector of them straddles two."""
+    store = np.zeros(rows * columns + 8)
+    first = (64 - np.int64(store.ctypes.data) % 64) // 8
+    return store[first : first + rows * columns].reshape(rows, columns)
+
+
 @summing
 def dot(x: Array, y: Array) -> float:
     total = 0.0

@@ -36,7 +36,8 @@ class Estimates:
         stacked = np.dstack([self.sets, self.offsets.clip(-1e300)])  # finite, to be subtracted
         padded = np.pad(stacked, ((0, -len(self.sets) % span), (0, 0), (0, 0)))
         tiles = padded.reshape(-1, span, width, dim + 1).transpose(0, 3, 2, 1)
-        self.tiles = np.ascontiguousarray(tiles).reshape(-1, dim + 1, width * span)
+        self.tiles = kernels.aligned(tiles.size, 1).reshape(-1, dim + 1, width * span)
+        self.tiles.reshape(tiles.shape)[:] = tiles
 
     @property
     def matrices(self) -> Array:
@@ -69,8 +70,8 @@ def _forecast(
     `out` is (3, estimators, sets, U).
     """
     width, dim, size = out.shape[3], thetas.shape[1], tiles.shape[2]
-    span, white, flat = size // width, np.empty((dim, size)), np.empty((3, size))
-    work, scratch = flat.reshape(3, width, span), np.empty((2, span))
+    span, white, flat = size // width, kernels.aligned(dim, size), kernels.aligned(3, size)
+    work, scratch = flat.reshape(3, width, span), kernels.aligned(2, span)
     by_outcome = white.reshape(dim, width, span)
     for g in range(len(thetas)):
         for tile in range(len(tiles) * stale[g]):

@@ -44,8 +44,8 @@ def _intervals(
 ) -> None:
     """1 / p_i is the sum over j of exp(logit_j - logit_i), and each of those has an interval."""
     width, dim, size = ends.shape[2], thetas.shape[1], tiles.shape[2]
-    span, white = size // width, np.empty((dim + 1, size))
-    sums, odds = np.empty((2, size)), np.empty((2, size))
+    span, white = size // width, kernels.aligned(dim + 1, size)
+    sums, odds = kernels.aligned(2, size), kernels.aligned(2, size)
     for g in range(len(thetas)):
         for tile in range(len(tiles) * stale[g]):
             kernels.tile_logits(thetas[g], tiles[tile], white[dim])
