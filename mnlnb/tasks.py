@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from itertools import product
+from numbers import Integral
 from pathlib import Path
 from pickle import PicklingError
 from typing import Any
@@ -78,7 +79,7 @@ def run_tasks(
 def _as_finished(
     function: Callable[..., Any], cases: dict[int, Any], jobs: int | None, scheduler: str | None
 ) -> Iterator[tuple[int, Any, dict[str, str]]]:
-    if jobs is not None and (not isinstance(jobs, int) or jobs == 0):
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs == 0):
         raise ValueError(f"jobs must be a number of processes, or -1 for all cores, not {jobs!r}")
     with _one_thread():
         if not scheduler and (len(cases) == 1 or effective_n_jobs(jobs) == 1):
