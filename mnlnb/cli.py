@@ -1,5 +1,6 @@
 """The `mnlnb` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -96,6 +97,7 @@ def reproduce(
                 typer.echo(f"error: {error}", err=True)
                 failed = True
             except KeyboardInterrupt:
+                logging.getLogger("asyncio").disabled = True  # or it prints the stopped cell
                 typer.echo("interrupted: add --resume to go on from the finished runs", err=True)
                 raise
             else:

@@ -113,7 +113,7 @@ def test_an_interrupt_stops_the_whole_command_and_publishes_nothing(folder):
     victim.send_signal(signal.SIGTERM)
     output = victim.communicate(timeout=60)[0]
     assert victim.returncode == 130
-    assert output.endswith("add --resume to go on from the finished runs\n")
+    assert "add --resume to go on" in output and "Traceback" not in output
     assert not Path("next").exists() and not list(folder.glob("reproduced/*.ipynb"))
     wait_until(lambda: all(map(ended, family)))
 
