@@ -103,7 +103,7 @@ def test_a_student_s_checks_fail_until_solved(source, homework):
     done = subprocess.run(
         [sys.executable, "-c", STUDENT],
         input=json.dumps([body, blank + solved]),
-        env=os.environ | {"MPLBACKEND": "agg"},
+        env=os.environ | {"MPLBACKEND": "agg", "NUMBA_DISABLE_JIT": "0"},
         cwd=homework,
         capture_output=True,
         text=True,
