@@ -3,17 +3,20 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from numba import config
 
 from benchmarks import report
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+needs_jit = pytest.mark.skipif(config.DISABLE_JIT, reason="the examples play many episodes")
 
 
 def text(page):
     return page.read_text(encoding="utf-8")
 
 
+@needs_jit
 @pytest.mark.parametrize("page", [p for p in PAGES if "```python" in text(p)], ids=lambda p: p.name)
 def test_the_python_examples_run(page, monkeypatch, capsys):
     matplotlib.use("agg")
@@ -36,6 +39,7 @@ def test_the_performance_page_shows_the_measured_tables():
     assert all(f"<!-- {name} -->\n\n| " in page for name in report.VIEWS)
 
 
+@needs_jit
 def test_the_readme_s_first_example_has_at_most_ten_lines_and_learns():
     matplotlib.use("agg")
     example = re.search(r"(?s)```python\n(.*?)```", text(ROOT / "README.md"))[1]
