@@ -113,7 +113,10 @@ def _learn_curvature(inverse: Array, move: Array, expected: Array, seen: Array) 
 def _climb(theta: Array, features: Array, payoff: Array, region: Region, shape: Array) -> Array:
     """Sequential quadratic programming. The first step would reach the ellipsoid `shape`'s rim."""
     (heights, slopes), fines = _survey(theta, features, payoff, region), np.zeros(3)
-    inverse = shape / math.sqrt(dot(slopes[0], shape @ slopes[0]))
+    steepness = dot(slopes[0], shape @ slopes[0])
+    if not steepness > 0:
+        return theta
+    inverse = shape / math.sqrt(steepness)
     for _ in range(200):
         prices = _prices(heights, slopes, inverse)
         pull = prices @ slopes
