@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_info
 
-from mnlnb.provenance import versions
+from mnlnb.provenance import installed
 
 Job = Callable[[], object]
 MNLNB = sys.executable, "-m", "mnlnb"
@@ -78,7 +78,7 @@ def machine() -> Iterator[dict]:
     about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     processor = re.findall(r"model name\s*: (.*)", about) or [platform.machine()]
     kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
-    used = versions()
+    used = installed()
     for what, which in {
         "Processor": f"{processor[0]}, {os.cpu_count()} cores",
         "OpenBLAS kernel": ", ".join(sorted(kernels)),

@@ -1,7 +1,6 @@
 """Copies of the chapters: whole for editing, or with the solutions removed for students."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import jupytext
@@ -9,7 +8,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from mnlnb.notebook_files import read_source
-from mnlnb.storage import replacing
+from mnlnb.storage import write_together
 
 BLANKS = {"code": "# Your code here.", "markdown": "*Your answer here.*"}
 
@@ -45,7 +44,4 @@ def copy_chapters(sources: Sequence[Path], folder: Path, student: bool = False) 
         texts[folder / stored.name] = nbformat.writes(notebook) + "\n"
     if taken := [path for path in texts if path.exists()]:
         raise ValueError(f"{taken[0]} already exists, and may hold your work; name another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as together:
-        for path, text in texts.items():
-            together.enter_context(replacing(path)).write_text(text, encoding="utf-8")
+    write_together({path: text.encode() for path, text in texts.items()})

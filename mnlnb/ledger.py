@@ -11,6 +11,7 @@ import io
 import pickle
 import warnings
 import zlib
+from functools import cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -47,11 +48,11 @@ class Ledger:
             raise OSError(f"cannot write in {self._folder}: {error.strerror}; {advice}") from None
 
     def read(self) -> dict[int, Any]:
-        results = {}
+        results, on_disk = {}, cache(file_digest)
         for path in self._folder.glob("[0-9]*"):
             try:
                 result, modules = _PlainData(io.BytesIO(zlib.decompress(path.read_bytes()))).load()
-                if all(file_digest(file) == then for file, then in modules.items()):
+                if all(on_disk(file) == then for file, then in modules.items()):
                     results[int(path.name)] = result
             except (OSError, ValueError, zlib.error, pickle.UnpicklingError):
                 continue

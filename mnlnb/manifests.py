@@ -3,7 +3,7 @@
 import json
 import platform
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,14 @@ from filelock import FileLock
 from nbformat import NotebookNode
 
 from mnlnb import provenance
-from mnlnb.storage import replacing
+from mnlnb.storage import write_together
 
 
 def describe(chapter: str, notebook: NotebookNode, parameters: dict[str, Any]) -> dict[str, Any]:
     """A manifest's first half. `key` changes with anything in it that could change a result."""
     code = provenance.digest([cell.source for cell in notebook.cells if cell.cell_type == "code"])
     relevant = {name: value for name, value in parameters.items() if name != "jobs"}
-    library = provenance.library_digest()
+    library, installed = provenance.library_digest(), provenance.installed()
     return {
         "format": 1,
         "chapter": chapter,
@@ -26,9 +26,9 @@ def describe(chapter: str, notebook: NotebookNode, parameters: dict[str, Any]) -
         **provenance.commit(),
         "code": code,
         "library": library,
-        "versions": provenance.versions(),
+        "versions": provenance.dependencies(installed),
         "platform": f"{platform.system()} {platform.machine()}",
-        "key": provenance.digest([code, relevant, library, provenance.installed()]),
+        "key": provenance.digest([code, relevant, library, installed]),
     }
 
 
@@ -48,13 +48,11 @@ def publish(staging: Path, out: Path, manifest: dict[str, Any]) -> dict[str, Any
         "resumed": sum(map(int, tally[1::2])),
         "files": {name.as_posix(): provenance.file_digest(path) for name, path in files.items()},
     }
-    (staging / "manifest").write_text(json.dumps(manifest, indent=2, default=repr) + "\n")
+    contents = {record: (json.dumps(manifest, indent=2, default=repr) + "\n").encode()}
+    contents |= {out / name: path.read_bytes() for name, path in files.items()}
     with FileLock(out / ".resume" / "lock"):
         before = _read(record)
-        with ExitStack() as together:  # all are written before any is replaced; the manifest last
-            for name, path in {Path(record.name): staging / "manifest", **files}.items():
-                (out / name).parent.mkdir(parents=True, exist_ok=True)
-                together.enter_context(replacing(out / name)).write_bytes(path.read_bytes())
+        write_together(contents)
         for path in (out / sweeps).glob("*.csv"):  # the replaced run may have had more sweeps
             name = path.relative_to(out)
             if name not in files and name.as_posix() in before.get("files", ()):

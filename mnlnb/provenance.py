@@ -91,10 +91,10 @@ def installed() -> dict[str, str]:
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
 
 
-def versions() -> dict[str, str]:
-    """The same for what mnlnb itself asks for, extras included."""
+def dependencies(versions: dict[str, str]) -> dict[str, str]:
+    """Those of the `installed` versions that mnlnb itself asks for, extras included."""
     wanted = {re.split(r"[^\w-]", line)[0] for line in metadata.requires("mnlnb") or ()}
-    return {name: v for name, v in installed().items() if name in {"python", "mnlnb", *wanted}}
+    return {name: v for name, v in versions.items() if name in {"python", "mnlnb", *wanted}}
 
 
 def commit() -> dict[str, Any]:

@@ -80,9 +80,9 @@ def execute(
 
     A failure publishes nothing, and leaves the finished tasks for `resume`.
     """
-    began = time.perf_counter()
+    began, notebook = time.perf_counter(), read_source(source)
     values = {name: each.quick for name, each in parameters_of(source).items()} | parameters
-    manifest = describe(source.stem, read_source(source), values)
+    manifest = describe(source.stem, notebook, values)
     ledger = ledger_folder(out, manifest)
     ledger.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="mnlnb-") as folder:
@@ -92,7 +92,7 @@ def execute(
         (staging / "tasks").touch()
         settings = RunSettings(folder, str(ledger.resolve()), resume, scheduler)
         try:
-            executed = _in_a_kernel(source, parameters, settings)
+            executed = _in_a_kernel(notebook, source.resolve().parent, parameters, settings)
         except papermill.PapermillExecutionError as error:
             raise ChapterError(_locate(source, error, bool(parameters))) from None
         except RuntimeError as error:  # the kernel died, or never started
@@ -109,15 +109,17 @@ class _WithTuples(PythonTranslator):
         return repr(val) if isinstance(val, (tuple, set)) else super().translate(val)
 
 
-def _in_a_kernel(source: Path, parameters: dict[str, Any], settings: RunSettings) -> NotebookNode:
+def _in_a_kernel(
+    notebook: NotebookNode, folder: Path, parameters: dict[str, Any], settings: RunSettings
+) -> NotebookNode:
     papermill_translators.register("python3", _WithTuples)
-    beside = str(source.resolve().parent), os.environ.get("PYTHONPATH")  # as for a script
+    beside = str(folder), os.environ.get("PYTHONPATH")  # as for a script
     with patch.dict(os.environ, settings.as_environment(), TQDM_DISABLE="1"):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, beside))
         os.environ.pop("MPLBACKEND", None)  # the kernel's own backend embeds figures
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small
         return papermill.execute_notebook(
-            read_source(source),
+            notebook,
             None,
             parameters,
             kernel_name="python3",

@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Write all of them before replacing any. The first is the last to take its place."""
+    with ExitStack() as together:
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            together.enter_context(replacing(path)).write_bytes(content)
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:

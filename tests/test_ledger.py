@@ -170,7 +170,9 @@ def test_a_failed_write_leaves_the_earlier_set_of_files_whole(tmp_path):
     publish(staging, out, {"chapter": "90", "key": "1"})
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     (staging / "90.ipynb").write_text("new")
-    (staging / "figures" / "b.csv").mkdir()  # which cannot be copied
+    (staging / "sweeps").mkdir()
+    (staging / "sweeps" / "1.csv").write_text("new")
+    (out / "sweeps").symlink_to("nowhere")  # so the last file's folder cannot be made
     with pytest.raises(OSError):
         publish(staging, out, {"chapter": "90", "key": "2"})
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before

@@ -78,7 +78,7 @@ class OnePass(MirrorDescent, ABC):
 class OMD(OnePass):
     """The talk's one-pass estimator: a Newton-like step, the true projection, and a look-ahead.
 
-    A sample costs O(U d^2), or O(d^3) when it pushes theta out of the ball.
+    A sample costs O(U d^2), or up to O(d^3) when it pushes theta out of the ball.
     `bound=np.inf` never projects.
     """
 
